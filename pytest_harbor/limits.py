@@ -1,0 +1,17 @@
+"""Size limits on what is read from tasks and containers. docs/tasks.md lists them."""
+
+MIB = 1 << 20
+
+TASK_TOML_BYTES = 1 * MIB
+INSTRUCTION_BYTES = 16 * MIB
+SCRIPT_BYTES = 16 * MIB
+REWARD_BYTES = 1 * MIB
+TRAJECTORY_BYTES = 256 * MIB
+
+#: A longer log keeps its start and its last `LOG_TAIL_BYTES`.
+LOG_BYTES = 64 * MIB
+LOG_TAIL_BYTES = 1 * MIB
+
+#: For one folder of logs, or all artifacts of one step.
+DOWNLOAD_BYTES = 2048 * MIB
+DOWNLOAD_FILES = 100_000

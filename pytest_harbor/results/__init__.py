@@ -1,0 +1,1 @@
+"""Trial results and their score, trajectories, and the job folder on disk."""

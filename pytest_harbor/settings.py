@@ -1,0 +1,34 @@
+"""What one run was asked to do."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The `--harbor-*` options and their ini twins. docs/options.md explains each."""
+
+    root: Path
+    agents: tuple[str, ...] = ()
+    trials: int = 1
+    limit: int | None = None
+    env: str = "docker"
+    env_options: dict[str, str] = field(default_factory=dict)
+    jobs_dir: Path = Path("jobs")
+    job_name: str | None = None
+    threshold: float = 1.0
+    reward_key: str | None = None
+    gates: tuple[str, ...] = ()
+    baseline: str | None = None
+    reuse: Path | None = None
+    regrade: Path | None = None
+    retries: int = 0
+    timeout_multiplier: float = 1.0
+    cpus: float | None = None
+    memory: int | None = None
+    pass_env: tuple[str, ...] = ()
+    allow_host_access: bool = False
+    keep: bool = False
+
+    def scaled(self, timeout_sec: float) -> float:
+        return timeout_sec * self.timeout_multiplier

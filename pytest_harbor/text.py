@@ -1,0 +1,18 @@
+"""Showing text that came from a task or an agent."""
+
+import re
+
+_ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Drop colours and replace whatever else could steer a terminal or break XML."""
+    return _CONTROL.sub("\ufffd", _ESCAPE_SEQUENCE.sub("", text.replace("\r\n", "\n")))
+
+
+def tail(output: bytes, lines: int = 30, width: int = 300) -> str:
+    """The end of a program's output, indented for use in a message."""
+    last = printable(output.decode(errors="replace")).rstrip().splitlines()[-lines:]
+    shortened = (line if len(line) <= width else "..." + line[-width:] for line in last)
+    return "\n".join(f"    {line}" for line in shortened) or "    (no output)"
