@@ -1,0 +1,115 @@
+"""Time pytest-harbor beside other runners on a one-line task: whole process, images warm.
+
+Harbor and inspect-harbor need Python 3.12, so give each a virtual environment of its own:
+
+    python benchmarks/compare.py --harbor ~/harbor-venv/bin/harbor
+"""
+
+import argparse
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from runners import BareDocker, Harbor, InspectHarbor, PytestHarbor, Run, Runner
+from scenarios import SCENARIOS, write_task
+
+NO_TELEMETRY = {"HARBOR_TELEMETRY": "0", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+
+
+def program(name: str) -> str:
+    if path := shutil.which(name):
+        return os.path.abspath(path)
+    raise argparse.ArgumentTypeError(f"{name} is not a program")
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("--harbor", type=program, default="harbor", help="Harbor's command")
+    add("--inspect", type=program, help="Inspect's command, to time inspect-harbor too")
+    add("--scenarios", nargs="+", choices=SCENARIOS, default=list(SCENARIOS))
+    add("--trials", nargs="+", type=int, default=[1, 48], help="trial counts (default: 1 48)")
+    add("--workers", type=int, default=4, help="for pytest-harbor and docker-py (default: 4)")
+    add(
+        "--concurrency",
+        nargs="+",
+        type=int,
+        default=[4, 16, 24],
+        help="for the others, whose best is shown (default: 4 16 24)",
+    )
+    add("--repeat", type=int, default=1, help="show the median of this many runs (default: 1)")
+    return parser.parse_args()
+
+
+def time_run(runner: Runner, task: Path, trials: int, concurrency: int) -> float:
+    """Return the seconds of one whole process, or exit unless each of its trials scored 1."""
+    run = Run(task, trials, concurrency, output=Path(tempfile.mkdtemp(dir=task.parent)) / "output")
+    started = time.perf_counter()
+    process = subprocess.run(
+        runner.command(run),
+        cwd=task.parent,
+        env=os.environ | NO_TELEMETRY,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    seconds = time.perf_counter() - started
+    rewards = runner.rewards(run)
+    if process.returncode or rewards != [1] * trials:
+        sys.exit(f"{process.stdout}\n{runner.name}: expected {trials} rewards of 1, got {rewards}")
+    print(
+        f"{task.name}, {runner.name}, {trials} at {concurrency}: {seconds:.2f} s", file=sys.stderr
+    )
+    return seconds
+
+
+def best_time(runner: Runner, task: Path, trials: int, repeat: int) -> tuple[float, int]:
+    """Return the lowest median time, and the concurrency that gave it."""
+    return min(
+        (statistics.median(time_run(runner, task, trials, level) for _ in range(repeat)), level)
+        for level in sorted({min(level, trials) for level in runner.concurrency})
+    )
+
+
+def table_rows(runners: list[Runner], task: Path, trials: int, repeat: int) -> list[str]:
+    """Time each runner. Ratios are against the first."""
+    times = [best_time(runner, task, trials, repeat) for runner in runners]
+    reference, _ = times[0]
+    return [
+        f"| {task.name} | {trials} | {runner.name} | {concurrency} "
+        f"| {seconds:.2f} | {reference / seconds:.1f} |"
+        for runner, (seconds, concurrency) in zip(runners, times, strict=True)
+    ]
+
+
+def main() -> None:
+    options = parse_options()
+    runners = [Harbor(options.harbor, options.concurrency), PytestHarbor([options.workers])]
+    if options.inspect:
+        runners.append(InspectHarbor(options.inspect, options.concurrency))
+    runners.append(BareDocker([options.workers]))
+
+    table = [
+        "| Task | Trials | Runner | Concurrency | Seconds | Times as fast as Harbor |",
+        "|---|--:|---|--:|--:|--:|",
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        for scenario in options.scenarios:
+            task = write_task(Path(folder), scenario)
+            able = [runner for runner in runners if scenario in runner.scenarios]
+            for runner in able:
+                time_run(runner, task, trials=1, concurrency=1)  # Warms images and bytecode.
+            for trials in options.trials:
+                table += table_rows(able, task, trials, options.repeat)
+    print("\n".join(table))
+
+
+if __name__ == "__main__":
+    main()
