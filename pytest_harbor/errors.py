@@ -9,6 +9,10 @@ class HarborError(Exception):
     """The message names the cause and the fix, and is shown without a traceback."""
 
 
+class TaskWarning(UserWarning):
+    """A task runs, but probably not as its author meant."""
+
+
 class ConfigError(HarborError):
     """The run was asked for wrongly, or cannot start."""
 

@@ -15,6 +15,8 @@ class Secrets:
 
     def __init__(self) -> None:
         self._masks: dict[bytes, bytes] = {}
+        #: Rises whenever something is masked.
+        self.times_masked = 0
 
     def add(self, name: str, value: str) -> None:
         # Masking a value such as "1" or "true" would hide nothing and garble every log.
@@ -33,7 +35,9 @@ class Secrets:
 
     def mask_bytes(self, data: bytes) -> bytes:
         for secret, mask in self._masks.items():
-            data = data.replace(secret, mask)
+            if secret in data:
+                data = data.replace(secret, mask)
+                self.times_masked += 1
         return data
 
     def mask_stream(self, chunks: Iterable[bytes]) -> Iterator[bytes]:

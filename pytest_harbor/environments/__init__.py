@@ -1,0 +1,1 @@
+"""Containers for trials: the `Environment` interface and its providers."""

@@ -1,0 +1,118 @@
+"""What a provider of environments implements."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from pytest_harbor import loading
+from pytest_harbor.environments.container import Container
+from pytest_harbor.environments.spec import EnvironmentSpec
+from pytest_harbor.errors import ConfigError, TaskError
+from pytest_harbor.settings import Settings
+from pytest_harbor.tasks.config import MAIN_SERVICE
+from pytest_harbor.tasks.network import NetworkPolicy
+from pytest_harbor.tasks.variables import HostVariables
+
+ENTRY_POINTS = "pytest_harbor.environments"
+
+AGENT_LOGS = "/logs/agent"
+VERIFIER_LOGS = "/logs/verifier"
+ARTIFACTS = "/logs/artifacts"
+TESTS = "/tests"
+
+
+class Environment(Container):
+    """A task's main container, with its sidecars and its network."""
+
+    spec: EnvironmentSpec
+
+    @abstractmethod
+    def start(self) -> None:
+        """Build and start, under the policy `spec.table.network` from the first instruction."""
+
+    @abstractmethod
+    def stop(self) -> None:
+        """Remove everything. Safe to call twice, and after a start that failed."""
+
+    @abstractmethod
+    def set_network(self, policy: NetworkPolicy) -> None:
+        """Switch to one of `spec.policies`, for open connections too."""
+
+    def service(self, name: str) -> Container:
+        if name != MAIN_SERVICE:
+            raise TaskError(
+                f"{self.spec.task.config_file} names the service {name!r},"
+                f" which {self.spec.folder} does not define"
+            )
+        return self
+
+    def stop_main(self) -> None:
+        """Stop the main container and leave the sidecars running."""
+        self.stop()
+
+    def is_idle(self) -> bool:
+        """True only if it is certain, and cheap to tell, that just the first process runs."""
+        return False
+
+    def ran_out_of_memory(self) -> bool:
+        return False
+
+    def keep(self) -> str | None:
+        """Let the environment outlive the run, and say how to enter it. None if it cannot."""
+        return None
+
+    @contextmanager
+    def network(self, policy: NetworkPolicy) -> Iterator[None]:
+        """Apply a phase's policy. After an error it stays, since the phase may still be running."""
+        baseline = self.spec.table.network
+        if policy != baseline:
+            self.set_network(policy)
+        yield
+        if policy != baseline:
+            self.set_network(baseline)
+
+
+@dataclass(frozen=True)
+class Host:
+    """What the running process lends to providers and agents."""
+
+    settings: Settings
+    variables: HostVariables
+    job_id: str
+    #: Shows a line to the user at once, from an xdist worker too.
+    announce: Callable[[str], None]
+
+
+class Provider(ABC):
+    """Makes environments. There is one in each process."""
+
+    def __init__(self, host: Host) -> None:
+        self.host = host
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raise ConfigError unless trials can start. Called once, before the first."""
+
+    @abstractmethod
+    def create(self, spec: EnvironmentSpec) -> Environment:
+        """An environment that has not started yet. Raises if `spec` cannot be honoured."""
+
+    @abstractmethod
+    def image_identity(self, spec: EnvironmentSpec) -> str:
+        """Changes whenever the images of `spec` would. Starts no container."""
+
+
+def load_provider(host: Host) -> Provider:
+    name = host.settings.env
+    try:
+        provider = loading.load(name, ENTRY_POINTS, host.settings.root)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ConfigError(f"--harbor-env={name} cannot be imported: {error}") from None
+    if not (isinstance(provider, type) and issubclass(provider, Provider)):
+        known = ", ".join(loading.registered(ENTRY_POINTS))
+        raise ConfigError(
+            f"--harbor-env={name} is not a provider. Choose {known},"
+            " or module:Class for a subclass of pytest_harbor.Provider."
+        )
+    return provider(host)

@@ -1,0 +1,186 @@
+"""Commands and files in one running container."""
+
+import posixpath
+import shlex
+import tarfile
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from pytest_harbor import limits
+from pytest_harbor.environments import marks
+from pytest_harbor.environments.deadline import within
+from pytest_harbor.environments.packing import Parcel
+from pytest_harbor.environments.unpacking import Download
+from pytest_harbor.errors import ContainerDiedError, EngineError, ExecTimeoutError
+from pytest_harbor.masking import Secrets
+
+ROOT = "0"
+
+Sink = Callable[[bytes], object]
+
+_MOST_LINKS = 8
+
+
+@dataclass(frozen=True)
+class Command:
+    script: str
+    #: None is the container's default.
+    cwd: str | None
+    env: Mapping[str, str]
+    user: str | None
+
+
+@dataclass(frozen=True)
+class ExecResult:
+    return_code: int
+    stdout: str
+    stderr: str
+
+
+class Container(ABC):
+    """A provider supplies the abstract methods. Timeouts and safe copying are built on them."""
+
+    secrets: Secrets
+
+    @property
+    @abstractmethod
+    def workdir(self) -> str:
+        """Where commands run by default."""
+
+    @abstractmethod
+    def run_command(self, command: Command, stdout: Sink, stderr: Sink) -> int:
+        """Run the script with no input, by `bash -c` (`sh -c` in a sidecar), to its exit code."""
+
+    @abstractmethod
+    def put_archive(self, archive: IO[bytes]) -> None:
+        """Unpack a tar archive at `/`, making missing parents."""
+
+    @abstractmethod
+    def get_archive(self, path: str) -> AbstractContextManager[IO[bytes]]:
+        """A tar stream whose first member is `path` itself. Raises FileNotFoundError."""
+
+    def exec(
+        self,
+        command: str,
+        *,
+        cwd: str | None = None,
+        env: Mapping[str, str] | None = None,
+        user: str | int | None = None,
+        timeout_sec: float | None = None,
+    ) -> ExecResult:
+        """Run a shell command. At its timeout, all that it started is killed."""
+        out, err = _Capture(), _Capture()
+        mark = 1 + uuid.uuid4().int % (marks.AGENT_MARK - 1)
+        script = command if timeout_sec is None else marks.as_command(mark) + command
+        name = None if user is None else str(user)
+        request = Command(script, cwd and self.absolute(cwd), env or {}, name)
+        late = ExecTimeoutError(f"a command was killed after {timeout_sec} s: {command[:200]}")
+        try:
+            code = within(timeout_sec, lambda: self.run_command(request, out.add, err.add), late)
+        except ExecTimeoutError:
+            self.kill_marked(marks.of_command(mark), name)
+            raise
+        return ExecResult(code, out.text, err.text)
+
+    def exec_as_root(self, script: str) -> str:
+        """Run one of our own scripts, which is expected to succeed, and return its output."""
+        result = self.exec(script, cwd="/", user=ROOT)
+        if result.return_code:
+            problem = result.stderr.strip()[-500:] or f"exit code {result.return_code}"
+            raise ContainerDiedError(f"the container is no longer usable: {problem}")
+        return result.stdout
+
+    def kill_marked(self, condition: str, user: str | None) -> bool:
+        """Whether the processes that meet a condition of `marks` are now gone."""
+        script = marks.kill_marked(condition)
+        # Without CAP_KILL, root cannot signal the processes of `user`.
+        return any(self.exec(script, cwd="/", user=who).return_code == 0 for who in (ROOT, user))
+
+    def absolute(self, path: str) -> str:
+        whole = path if path.startswith("/") else posixpath.join(self.workdir, path)
+        return posixpath.normpath(whole)
+
+    def deliver(self, parcel: Parcel) -> None:
+        with parcel.seal() as archive:
+            self.put_archive(archive)
+
+    def write_file(self, target_path: str, content: bytes, mode: int = 0o644) -> None:
+        parcel = Parcel()
+        parcel.add_bytes(self.absolute(target_path), content, mode)
+        self.deliver(parcel)
+
+    def upload_file(self, source_path: Path | str, target_path: str) -> None:
+        parcel = Parcel()
+        parcel.add_path(self.absolute(target_path), Path(source_path).resolve())
+        self.deliver(parcel)
+
+    def upload_dir(self, source_dir: Path | str, target_dir: str) -> None:
+        """Merge the content of `source_dir` into `target_dir`."""
+        if not Path(source_dir).is_dir():
+            raise NotADirectoryError(source_dir)
+        parcel = Parcel()
+        parcel.add_tree(self.absolute(target_dir), Path(source_dir))
+        self.deliver(parcel)
+
+    def download_file(self, source_path: str, target_path: Path | str) -> None:
+        self.download(source_path, Download(Path(target_path), self.secrets))
+
+    def download_dir(self, source_dir: str, target_dir: Path | str) -> None:
+        """Merge the content of `source_dir` into `target_dir`, less links that lead out of it."""
+        self.download(source_dir, Download(Path(target_dir), self.secrets))
+
+    def download(self, source: str, download: Download) -> None:
+        """Fetch a file or folder. If `source` is a link, it is followed inside the container."""
+        path = self.absolute(source)
+        for _ in range(_MOST_LINKS):
+            with self._open(path) as (top, archive):
+                if not top.issym():
+                    return download.unpack(top, archive)
+            path = posixpath.normpath(posixpath.join(posixpath.dirname(path), top.linkname))
+        raise FileNotFoundError(source)
+
+    @contextmanager
+    def open_file(self, path: str) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
+        """A file's header and its bytes, unmasked. There are none for a link, folder or pipe."""
+        with self._open(self.absolute(path)) as (top, archive):
+            yield top, archive.extractfile(top) if top.isreg() else None
+
+    def replace_dirs(self, modes: Mapping[str, int]) -> None:
+        """Make each path an empty folder of root's, whatever was there."""
+        steps = (
+            f"{{ rm -rf {path} 2>/dev/null; mkdir -p {path}; }}"
+            f" && [ ! -L {path} ] && chown 0:0 {path} && chmod {mode:o} {path}"
+            f' && [ -z "$(ls -A {path})" ]'
+            for path, mode in zip(map(shlex.quote, modes), modes.values(), strict=True)
+        )
+        self.exec_as_root(" && ".join(steps))
+
+    @contextmanager
+    def _open(self, path: str) -> Iterator[tuple[tarfile.TarInfo, tarfile.TarFile]]:
+        try:
+            with self.get_archive(path) as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
+                if (top := tar.next()) is None:
+                    raise FileNotFoundError(path)
+                yield top, tar
+        except tarfile.TarError as error:
+            raise EngineError(f"the copy of {path} broke off: {error}") from None
+
+
+class _Capture:
+    """The end of a command's output, so that endless output cannot fill memory."""
+
+    def __init__(self) -> None:
+        self._data = bytearray()
+
+    def add(self, chunk: bytes) -> None:
+        self._data += chunk
+        del self._data[: -limits.LOG_BYTES]
+
+    @property
+    def text(self) -> str:
+        return self._data.decode(errors="replace")

@@ -1,0 +1,1 @@
+"""The provider for Docker's engine API."""

@@ -1,0 +1,142 @@
+"""One container, through the engine's API."""
+
+import struct
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from typing import IO, Any, cast
+
+import requests
+from docker.errors import APIError, NotFound, create_api_error_from_http_exception
+
+from pytest_harbor import limits
+from pytest_harbor.environments.container import Command, Container, Sink
+from pytest_harbor.environments.docker.engine import Engine, engine_faults
+from pytest_harbor.environments.packing import Parcel
+from pytest_harbor.errors import ContainerDiedError, EngineError, TrialError
+from pytest_harbor.masking import Secrets
+from pytest_harbor.text import tail
+
+_FRAME_HEADER = struct.Struct(">BxxxL")
+_STDERR = 2
+_KILLED = 137
+
+
+class DockerContainer(Container):
+    def __init__(self, engine: Engine, name: str, secrets: Secrets, shell: str = "sh") -> None:
+        self.engine = engine
+        #: As `docker exec` takes it.
+        self.name = name
+        self.secrets = secrets
+        self._shell = shell
+
+    @property
+    def workdir(self) -> str:
+        return str(self.definition["Config"]["WorkingDir"] or "/")
+
+    @cached_property
+    def definition(self) -> dict[str, Any]:
+        """The parts of `inspect` that never change."""
+        return self.inspect()
+
+    def inspect(self) -> dict[str, Any]:
+        with engine_faults():
+            return dict(self.engine.api.inspect_container(self.name))
+
+    def run_command(self, command: Command, stdout: Sink, stderr: Sink) -> int:
+        code = self._run(command, stdout, stderr)
+        if code == _KILLED:  # Raises if it was the whole container that died.
+            self._run(Command(":", "/", {}, command.user), stdout, stderr)
+        return code
+
+    def _run(self, command: Command, stdout: Sink, stderr: Sink) -> int:
+        api = self.engine.api
+        last = b""
+        with engine_faults():
+            try:
+                created = api.exec_create(
+                    self.name,
+                    [self._shell, "-c", command.script],
+                    user=command.user or "",
+                    environment=dict(command.env),
+                    workdir=command.cwd or self.workdir,
+                )
+                # docker-py reads this stream from the bare socket, and so loses whatever
+                # arrived together with the headers.
+                start = f"/exec/{created['Id']}/start"
+                with self._stream("POST", start, json={"Detach": False, "Tty": False}) as output:
+                    for channel, last in _frames(output):
+                        (stderr if channel == _STDERR else stdout)(last)
+                state = api.exec_inspect(created)
+            except APIError as error:
+                raise self._why_unusable(str(error.explanation)) from None
+        if not state["Pid"] or state["ExitCode"] is None:
+            raise self._why_unusable(last.decode(errors="replace").strip())
+        return int(state["ExitCode"])
+
+    def _why_unusable(self, refusal: str) -> TrialError:
+        state = self.inspect()["State"]
+        if state["Running"]:
+            return ContainerDiedError(f"the container cannot run a command: {refusal}")
+        if state["OOMKilled"]:
+            return ContainerDiedError("the container was killed: it ran out of memory")
+        if state["ExitCode"] == _KILLED and not self.definition["Config"]["Entrypoint"]:
+            return EngineError("the container was killed from outside")
+        with engine_faults():
+            output = self.secrets.mask_bytes(self.engine.api.logs(self.name, tail=30))
+        return ContainerDiedError(
+            f"the container stopped with exit code {state['ExitCode']}."
+            f" Its first process has to keep running. It printed:\n{tail(output)}"
+        )
+
+    def put_archive(self, archive: IO[bytes]) -> None:
+        with engine_faults():
+            chunks = iter(lambda: archive.read(limits.MIB), b"")
+            self.engine.api.put_archive(self.name, "/", chunks)
+
+    @contextmanager
+    def get_archive(self, path: str) -> Iterator[IO[bytes]]:
+        with engine_faults():
+            try:
+                with self._stream(
+                    "GET",
+                    f"/containers/{self.name}/archive",
+                    params={"path": path},
+                    headers={"Accept-Encoding": "identity"},
+                ) as archive:
+                    yield archive
+            except APIError as error:
+                said = str(error.explanation).lower()
+                missing = isinstance(error, NotFound) and "no such container" not in said
+                if missing or "not a directory" in said or "too many l" in said:
+                    raise FileNotFoundError(path) from None
+                raise
+
+    def replace_dirs(self, modes: Mapping[str, int]) -> None:
+        mounts = [f"{mount['Destination']}/" for mount in self.definition["Mounts"]]
+        if any(mount.startswith(f"{path}/") for mount in mounts for path in modes):
+            return super().replace_dirs(modes)  # A mount can be emptied but not removed.
+        # The engine removes what a file is unpacked over, and then the file for the folder.
+        # That needs no process in the container, and no tool that the agent could have replaced.
+        parcel = Parcel()
+        for path, mode in modes.items():
+            parcel.add_bytes(path, b"")
+            parcel.add_folder(path, mode)
+        return self.deliver(parcel)
+
+    @contextmanager
+    def _stream(self, method: str, path: str, **request: Any) -> Iterator[IO[bytes]]:
+        url = self.engine.url(path)
+        with self.engine.api.request(method, url, stream=True, **request) as response:
+            try:
+                response.raise_for_status()
+            except requests.HTTPError as error:
+                create_api_error_from_http_exception(error)
+            yield cast(IO[bytes], response.raw)
+
+
+def _frames(stream: IO[bytes]) -> Iterator[tuple[int, bytes]]:
+    """The engine sends stdout and stderr on one stream, each piece behind a header."""
+    while len(header := stream.read(_FRAME_HEADER.size)) == _FRAME_HEADER.size:
+        channel, size = _FRAME_HEADER.unpack(header)
+        yield channel, stream.read(size)

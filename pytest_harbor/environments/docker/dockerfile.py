@@ -1,0 +1,50 @@
+"""Finds the images that a Dockerfile builds on."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+_HEREDOC = re.compile(r"""(?<!<)<<-?["']?([A-Za-z_]\w*)""")
+_VARIABLE = re.compile(r"\$(?:\{(\w+)(?::?-([^}]*))?\}|(\w+))")
+_COPIED_FROM = re.compile(r"(?:--|[=,])from=([^\s,]+)")
+
+
+def instructions(dockerfile: str) -> Iterator[tuple[str, str]]:
+    """Each keyword, in capitals, with its arguments on one line and without heredoc bodies."""
+    lines = iter(dockerfile.splitlines())
+    pending = ""
+    for line in lines:
+        if line.lstrip().startswith("#") or not line.strip():
+            continue
+        if line.rstrip().endswith("\\"):
+            pending += line.rstrip()[:-1]
+            continue
+        keyword, *rest = (pending + line).split(maxsplit=1)
+        pending, arguments = "", "".join(rest).strip()
+        yield keyword.upper(), arguments
+        for end in _HEREDOC.findall(arguments):
+            if re.search(rf"^\s*{end}\s*$", dockerfile, re.MULTILINE):
+                any(body.strip() == end for body in lines)
+
+
+def base_images(dockerfile: str, build_args: Mapping[str, str]) -> list[str]:
+    arguments: dict[str, str] = {}
+    stages = {"scratch"}
+    found = []
+
+    def expand(text: str) -> str:
+        return _VARIABLE.sub(lambda m: arguments.get(m[1] or m[3]) or m[2] or "", text)
+
+    for keyword, text in instructions(dockerfile):
+        words = [word for word in text.split() if not word.startswith("--")]
+        if keyword == "ARG":
+            for name, _, default in (word.partition("=") for word in words):
+                arguments.setdefault(name, build_args.get(name, expand(default.strip("\"'"))))
+        elif keyword == "FROM" and words:
+            if (image := expand(words[0])).lower() not in stages:
+                found.append(image)
+            stages.update(alias.lower() for alias in words[2:])
+        elif keyword in ("COPY", "RUN"):
+            flags = re.findall(r"^(?:--\S+\s+)*", text)[0]
+            sources = map(expand, _COPIED_FROM.findall(flags))
+            found += [name for name in sources if name.lower() not in stages and not name.isdigit()]
+    return list(dict.fromkeys(filter(None, found)))

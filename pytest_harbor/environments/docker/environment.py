@@ -1,0 +1,117 @@
+"""An environment of one container, which needs no compose project and no network of its own."""
+
+import shlex
+import uuid
+from typing import TYPE_CHECKING, Any
+
+from docker.errors import APIError
+from docker.types import DeviceRequest
+
+from pytest_harbor.environments.base import Environment
+from pytest_harbor.environments.docker.container import DockerContainer
+from pytest_harbor.environments.docker.engine import ENVIRONMENT_LABEL, engine_faults
+from pytest_harbor.environments.docker.images import main_source
+from pytest_harbor.environments.spec import EnvironmentSpec
+from pytest_harbor.errors import TaskError
+from pytest_harbor.tasks.network import NetworkPolicy
+
+if TYPE_CHECKING:
+    from pytest_harbor.environments.docker.provider import DockerProvider
+
+#: What Harbor passes to an image's ENTRYPOINT.
+KEEP_ALIVE = ["sh", "-c", "sleep infinity"]
+# Without an ENTRYPOINT: one process that no signal from inside can end, and whose orphaned
+# children the kernel reaps. Any second process is then the agent's.
+_KEEP_ALIVE_ALONE = ["bash", "-c", "trap '' CHLD; exec sleep infinity"]
+
+
+class DockerEnvironment(DockerContainer, Environment):
+    def __init__(self, provider: "DockerProvider", spec: EnvironmentSpec) -> None:
+        #: The value of `ENVIRONMENT_LABEL`.
+        self.id = f"pytest-harbor-{uuid.uuid4().hex[:12]}"
+        super().__init__(provider.engine, self.id, provider.host.variables.secrets, shell="bash")
+        self.provider = provider
+        self.spec = spec
+        self._state = "new"
+
+    @property
+    def workdir(self) -> str:
+        return self.spec.table.workdir or super().workdir
+
+    def start(self) -> None:
+        self._state = "starting"
+        self.provider.reaper.watch(self.id)
+        self.launch()
+        self._state = "up"
+        if self.workdir != super().workdir:
+            self.exec_as_root(f"mkdir -p {shlex.quote(self.workdir)}")
+
+    def stop(self) -> None:
+        if self._state in ("starting", "up"):
+            self.remove()
+            # After an interrupted start, the engine may yet create something.
+            if self._state == "up":
+                self.provider.reaper.release(self.id)
+            self._state = "gone"
+
+    def keep(self) -> str | None:
+        if self._state != "up":
+            return None
+        self._state = "kept"
+        self.provider.reaper.release(self.id)
+        ours = f"$(docker ps -aq --filter label={ENVIRONMENT_LABEL}={self.id})"
+        return f"enter it: docker exec -it {self.name} bash\nremove it: docker rm -f {ours}"
+
+    def launch(self) -> None:
+        source = main_source(self.spec)
+        assert source is not None
+        image = self.provider.images.get(source, self.spec.start_timeout_sec)
+        api = self.engine.api
+        with engine_faults():
+            try:
+                api.create_container(
+                    image["Id"],
+                    KEEP_ALIVE if image["Config"].get("Entrypoint") else _KEEP_ALIVE_ALONE,
+                    name=self.name,
+                    environment=self.spec.env,
+                    labels={ENVIRONMENT_LABEL: self.id},
+                    host_config=api.create_host_config(**self._host_config()),
+                )
+                api.start(self.name)
+            except APIError as error:
+                if not error.is_client_error():
+                    raise
+                raise TaskError(
+                    f"the container of {self.spec.folder} cannot start: {error.explanation}"
+                ) from None
+
+    def remove(self) -> None:
+        self.engine.remove_container(self.name)
+
+    def _host_config(self) -> dict[str, Any]:
+        table = self.spec.table
+        config: dict[str, Any] = {}
+        if self.spec.policies == {NetworkPolicy("no-network")}:
+            config["network_mode"] = "none"
+        elif self.spec.policies != {NetworkPolicy()}:
+            raise TaskError("allowlists and network policies for each phase are not supported yet")
+        if cpus := self.provider.usable_cpus(table.cpus):
+            config["nano_cpus"] = int(cpus * 1e9)
+        if table.memory_mb:
+            # With swap on top, the limit would depend on the host.
+            config["mem_limit"] = config["memswap_limit"] = table.memory_mb << 20
+        if table.gpus:
+            config["device_requests"] = [DeviceRequest(count=table.gpus, capabilities=[["gpu"]])]
+        return config
+
+    def set_network(self, policy: NetworkPolicy) -> None:
+        if policy != self.spec.table.network:
+            raise TaskError("network policies for each phase are not supported yet")
+
+    def is_idle(self) -> bool:
+        with engine_faults():
+            stats: Any = self.engine.api.stats(self.name, stream=False, one_shot=True)
+        return bool(stats.get("pids_stats", {}).get("current") == 1)
+
+    def ran_out_of_memory(self) -> bool:
+        return bool(self.inspect()["State"]["OOMKilled"])

@@ -1,0 +1,190 @@
+"""Builds or pulls each image once, across workers and runs."""
+
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from docker.errors import APIError
+
+from pytest_harbor import limits
+from pytest_harbor.environments.base import Host
+from pytest_harbor.environments.docker.cache import BuildCache
+from pytest_harbor.environments.docker.dockerfile import base_images, instructions
+from pytest_harbor.environments.docker.engine import Engine, engine_faults
+from pytest_harbor.environments.spec import EnvironmentSpec
+from pytest_harbor.errors import BuildError, EnvironmentStartTimeoutError
+from pytest_harbor.tasks import files, scripts
+from pytest_harbor.text import tail
+
+#: All images that we build are tags of this repository.
+REPOSITORY = "pytest-harbor-build"
+
+
+@dataclass(frozen=True)
+class Build:
+    context: Path
+    dockerfile: Path
+    args: tuple[tuple[str, str], ...] = ()
+    target: str | None = None
+    #: Further options of `docker build`.
+    options: tuple[str, ...] = ()
+
+    @property
+    def text(self) -> str:
+        return files.read_text(self.dockerfile, limits.SCRIPT_BYTES)
+
+
+#: What to build, or the name of a prebuilt image.
+Source = Build | str
+
+
+def main_source(spec: EnvironmentSpec) -> Source | None:
+    """The main container's image, unless only the compose file names it."""
+    return Build(spec.folder, spec.dockerfile) if spec.dockerfile else spec.table.docker_image
+
+
+class Images:
+    def __init__(self, engine: Engine, host: Host) -> None:
+        self._engine = engine
+        self._host = host
+        self._cache = BuildCache()
+        #: The name that an image has or will have. It holds a hash of all that goes into it.
+        self.name = cache(self._name)
+
+    def get(self, source: Source, timeout_sec: float) -> dict[str, Any]:
+        """Make sure that the engine has the image, and describe it as `docker inspect` does."""
+        if isinstance(source, str):
+            return self._once(source, lambda: self._pull(source, timeout_sec))
+        name = self.name(source, timeout_sec)
+        return self._once(name, lambda: self._build(source, name, timeout_sec))
+
+    def identity(self, source: Source, timeout_sec: float) -> str:
+        """Changes when the image does, without building it."""
+        if isinstance(source, str):
+            return str(self.get(source, timeout_sec)["Id"])
+        return self.name(source, timeout_sec)
+
+    def _name(self, build: Build, timeout_sec: float) -> str:
+        bases = {}
+        for base in base_images(build.text, dict(build.args)):
+            with suppress(BuildError):  # If the image is really needed, the build will say so.
+                bases[base] = self.identity(base, timeout_sec)
+        recipe = [build.args, build.target, build.options]
+        inputs = json.dumps([files.tree_hash(build.context), build.text, bases, recipe])
+        name = f"{REPOSITORY}:{hashlib.sha256(inputs.encode()).hexdigest()[:24]}"
+        self._cache.note_use(repr(build), build.dockerfile, name)
+        return name
+
+    def _inspect(self, name: str) -> dict[str, Any] | None:
+        with engine_faults():
+            try:
+                return dict(self._engine.api.inspect_image(name))
+            except APIError as error:
+                if error.is_client_error():
+                    return None
+                raise
+
+    def _once(self, name: str, make: Callable[[], None]) -> dict[str, Any]:
+        if image := self._inspect(name):
+            return image
+        from filelock import FileLock
+
+        with FileLock(self._cache.lock_file(name)):
+            if failure := self._cache.failure(name, self._host.job_id):
+                raise failure
+            try:
+                if not self._inspect(name):
+                    make()
+            except (BuildError, EnvironmentStartTimeoutError) as error:
+                self._inspect(name)  # Raises if the fault was the engine's.
+                self._cache.note_failure(name, self._host.job_id, error)
+                raise
+        if image := self._inspect(name):
+            return image
+        raise BuildError(f"`docker` made {name}, but on another engine than the one that answers")
+
+    def _pull(self, name: str, timeout_sec: float) -> None:
+        self._run(f"pulling {name}", ["pull", "--", name], {}, timeout_sec)
+
+    def _build(self, build: Build, name: str, timeout_sec: float) -> None:
+        with _repaired_context(build) as context:
+            arguments = [
+                *("build", "--load", "--progress=plain", f"--tag={name}", *build.options),
+                f"--file={build.dockerfile}",
+                *([f"--target={build.target}"] if build.target else []),
+                *(self._build_arg(key, value) for key, value in build.args),
+                str(context),
+            ]
+            secret_args = {key: value for key, value in build.args if self._is_secret(value)}
+            shown = os.path.relpath(build.dockerfile, self._host.settings.root)
+            # Without BuildKit, the bodies of heredocs would be skipped in silence.
+            env = secret_args | {"DOCKER_BUILDKIT": "1"}
+            self._run(f"building the image of {shown}", arguments, env, timeout_sec)
+
+    def _build_arg(self, key: str, value: str) -> str:
+        """A secret goes through the environment, since anyone can list a command line."""
+        return f"--build-arg={key}" + ("" if self._is_secret(value) else f"={value}")
+
+    def _is_secret(self, value: str) -> bool:
+        return self._host.variables.secrets.mask(value) != value
+
+    def _run(
+        self, action: str, arguments: list[str], env: dict[str, str], timeout_sec: float
+    ) -> None:
+        self._host.announce(action)
+        with tempfile.TemporaryFile() as log:
+
+            def output() -> str:
+                log.seek(max(0, log.seek(0, os.SEEK_END) - limits.LOG_TAIL_BYTES))
+                return tail(self._host.variables.secrets.mask_bytes(log.read()), lines=40)
+
+            try:
+                done = self._engine.cli(
+                    *arguments, timeout_sec=timeout_sec, env=env, stdout=log, stderr=log
+                )
+            except subprocess.TimeoutExpired:
+                raise EnvironmentStartTimeoutError(
+                    f"{action} timed out after {timeout_sec:g} s; raise build_timeout_sec or"
+                    f" --harbor-timeout-multiplier. It had got to:\n{output()}"
+                ) from None
+            if done.returncode:
+                raise BuildError(f"{action} failed:\n{output()}")
+
+
+@contextmanager
+def _repaired_context(build: Build) -> Iterator[Path]:
+    """The build context, or a copy of it in which the scripts that will be run can run.
+
+    Other scripts stay as they are, unless the whole checkout is from Windows: mending one may be
+    the task.
+    """
+    started = " ".join(
+        text for keyword, text in instructions(build.text) if keyword in ("ENTRYPOINT", "CMD")
+    )
+    is_verifier = build.context.name == "tests"
+    all_damaged = scripts.from_windows(build.dockerfile)
+    damaged = [
+        path
+        for path in files.walk(build.context)
+        if all_damaged or path.name in started or (is_verifier and path.parent == build.context)
+        if scripts.is_script(path) and scripts.is_damaged(path)
+    ]
+    if not damaged:
+        yield build.context
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = Path(shutil.copytree(build.context, Path(scratch, "context"), symlinks=True))
+        for path in damaged:
+            twin = copy / path.relative_to(build.context)
+            twin.chmod(0o755)
+            twin.write_bytes(scripts.repaired(path))
+        yield copy

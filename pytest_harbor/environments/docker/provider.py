@@ -1,0 +1,52 @@
+"""Decides what the engine can run, and how."""
+
+from functools import cached_property
+
+from pytest_harbor.environments.base import Environment, Host, Provider
+from pytest_harbor.environments.docker.engine import Engine
+from pytest_harbor.environments.docker.environment import DockerEnvironment
+from pytest_harbor.environments.docker.images import Images, main_source
+from pytest_harbor.environments.docker.reaper import Reaper
+from pytest_harbor.environments.spec import EnvironmentSpec
+from pytest_harbor.errors import CannotRunError, ConfigError, TaskError
+
+
+class DockerProvider(Provider):
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        if host.settings.env_options:
+            raise ConfigError("the docker provider takes no --harbor-env-option")
+        self.engine = Engine()
+        self.images = Images(self.engine, host)
+
+    @cached_property
+    def reaper(self) -> Reaper:
+        return Reaper()
+
+    def check(self) -> None:
+        self.engine.check()
+
+    def create(self, spec: EnvironmentSpec) -> Environment:
+        self._require_hardware(spec)
+        if spec.compose_file:
+            raise TaskError(f"{spec.compose_file}: compose is not supported yet")
+        return DockerEnvironment(self, spec)
+
+    def image_identity(self, spec: EnvironmentSpec) -> str:
+        self._require_hardware(spec)
+        source = main_source(spec)
+        assert source is not None
+        return self.images.identity(source, spec.start_timeout_sec)
+
+    def usable_cpus(self, wanted: float | None) -> float | None:
+        """The engine refuses a limit above its own count, which would limit nothing anyway."""
+        return min(wanted, self.engine.info["NCPU"]) if wanted and wanted > 1 else wanted
+
+    def _require_hardware(self, spec: EnvironmentSpec) -> None:
+        table = spec.table
+        if table.os == "windows":
+            raise CannotRunError("the task needs Windows containers; only Linux ones are run")
+        if table.tpu:
+            raise CannotRunError(f"the task needs a {table.tpu.type} TPU, which Docker cannot give")
+        if table.gpus and "nvidia" not in self.engine.info["Runtimes"]:
+            raise CannotRunError("the task needs a GPU, and the engine has no nvidia runtime")

@@ -1,0 +1,56 @@
+"""Removes the environments of a process that died without doing so, even by SIGKILL."""
+
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+from pytest_harbor.environments.docker.engine import Engine
+from pytest_harbor.errors import EngineError
+
+# Reads "+ name" and "- name" until the pipe closes, which the owner's death does too. Python
+# starts only if something is left.
+_WATCH = """
+left=$(awk '$1 == "+" { up[$2] } $1 == "-" { delete up[$2] } END { for (n in up) print n }')
+[ -z "$left" ] || exec "$0" -m "$1" $left
+"""
+_SWEEP_PAUSES_SEC = (0, 2, 5, 10)
+
+
+class Reaper:
+    def __init__(self) -> None:
+        # In a session of its own, it survives a signal to the whole process group.
+        self._watcher = subprocess.Popen(
+            ["/bin/sh", "-c", _WATCH, sys.executable, __name__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+            cwd="/",
+            start_new_session=True,
+        )
+
+    def watch(self, environment: str) -> None:
+        self._tell(f"+ {environment}\n")
+
+    def release(self, environment: str) -> None:
+        self._tell(f"- {environment}\n")
+
+    def _tell(self, line: str) -> None:
+        assert self._watcher.stdin
+        with suppress(BrokenPipeError):
+            self._watcher.stdin.write(line.encode())
+
+
+def _sweep(environments: list[str]) -> None:
+    # More than once: a request may still be under way, or the engine may be restarting.
+    for pause in _SWEEP_PAUSES_SEC:
+        time.sleep(pause)
+        engine = Engine()
+        for name in environments:
+            with suppress(EngineError):
+                engine.remove_environment(name)
+
+
+if __name__ == "__main__":
+    _sweep(sys.argv[1:])

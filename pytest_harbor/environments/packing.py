@@ -1,0 +1,82 @@
+"""Builds the tar archives that carry files into a container."""
+
+import io
+import os
+import posixpath
+import stat
+import tarfile
+import tempfile
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import IO
+
+from pytest_harbor import limits
+from pytest_harbor.tasks import files, scripts
+
+
+class Parcel:
+    """Files for a container, by absolute path. All belong to root and are readable by anyone."""
+
+    def __init__(self) -> None:
+        # Past this size it moves to a file without a name, which no crash can leave behind.
+        self._buffer = tempfile.SpooledTemporaryFile(8 * limits.MIB)  # noqa: SIM115
+        self._tar = tarfile.TarFile(fileobj=self._buffer, mode="w")
+
+    def add_folder(self, target: str, mode: int = 0o755) -> None:
+        self._tar.addfile(_member(target, tarfile.DIRTYPE, mode))
+
+    def add_bytes(self, target: str, content: bytes, mode: int = 0o644) -> None:
+        self.add_stream(target, io.BytesIO(content), mode)
+
+    def add_stream(
+        self, target: str, content: IO[bytes], mode: int, mtime: float | None = None
+    ) -> None:
+        member = _member(target, tarfile.REGTYPE, mode, mtime)
+        member.size = content.seek(0, os.SEEK_END)
+        content.seek(0)
+        self._tar.addfile(member, content)
+
+    def add_path(self, target: str, source: Path) -> None:
+        """One file, link or empty folder."""
+        status = source.lstat()
+        if stat.S_ISLNK(status.st_mode):
+            member = _member(target, tarfile.SYMTYPE, 0o777)
+            member.linkname = os.readlink(source)
+            self._tar.addfile(member)
+        elif stat.S_ISDIR(status.st_mode):
+            self.add_folder(target, status.st_mode & 0o777 | 0o755)
+        elif stat.S_ISREG(status.st_mode):
+            mode = status.st_mode & 0o777 | (0o755 if status.st_mode & 0o100 else 0o644)
+            with source.open("rb") as content:
+                self.add_stream(target, content, mode, status.st_mtime)
+
+    def add_tree(self, target: str, source: Path) -> None:
+        for path in files.walk(source):
+            self.add_path(f"{target}/{path.relative_to(source).as_posix()}", path)
+
+    def add_scripts(self, target: str, content: Iterable[tuple[str, Path]], entry: str) -> None:
+        """A folder that is entered through the script `entry`, with its scripts made runnable.
+
+        Scripts in subfolders may be fixtures, and are repaired only if `entry` needed it too.
+        """
+        sources = dict(content)
+        all_damaged = entry in sources and scripts.is_damaged(sources[entry])
+        for name, source in sources.items():
+            if (all_damaged or "/" not in name) and scripts.is_script(source):
+                self.add_bytes(f"{target}/{name}", scripts.repaired(source), 0o755)
+            else:
+                self.add_path(f"{target}/{name}", source)
+
+    def seal(self) -> IO[bytes]:
+        """The finished archive, for the caller to read and close."""
+        self._tar.close()
+        self._buffer.seek(0)
+        return self._buffer
+
+
+def _member(target: str, kind: bytes, mode: int, mtime: float | None = None) -> tarfile.TarInfo:
+    member = tarfile.TarInfo(posixpath.normpath(target).lstrip("/"))
+    member.type, member.mode = kind, mode
+    member.mtime = int(time.time() if mtime is None else mtime)
+    return member

@@ -1,0 +1,66 @@
+"""What a provider is asked to start."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_harbor.settings import Settings
+from pytest_harbor.tasks.config import EnvironmentTable
+from pytest_harbor.tasks.network import NetworkPolicy
+from pytest_harbor.tasks.step import COMPOSE_FILE, DOCKERFILE, Definition
+from pytest_harbor.tasks.task import Task
+from pytest_harbor.tasks.variables import HostVariables
+
+
+@dataclass(frozen=True)
+class EnvironmentSpec:
+    task: Task
+    #: The build context: `environment/`, or `tests/` for a verifier's own image.
+    folder: Path
+    #: With the run's overrides applied. A limit of None or 0 is no limit.
+    table: EnvironmentTable
+    #: `table.env` with its templates filled in.
+    env: dict[str, str]
+    #: Every policy that `set_network` may be given, `table.network` among them.
+    policies: frozenset[NetworkPolicy]
+    start_timeout_sec: float
+    bundles_tests: bool
+
+    @classmethod
+    def of(
+        cls,
+        task: Task,
+        definition: Definition,
+        phase_policies: Iterable[NetworkPolicy],
+        settings: Settings,
+        variables: HostVariables,
+    ) -> "EnvironmentSpec":
+        overrides = {"cpus": settings.cpus, "memory_mb": settings.memory}
+        given = {key: value for key, value in overrides.items() if value is not None}
+        table = definition.table.model_copy(update=given)
+        return cls(
+            task=task,
+            folder=definition.folder,
+            table=table,
+            env=variables.expand(table.env, task.config_file),
+            policies=frozenset({table.network, *phase_policies}),
+            start_timeout_sec=settings.scaled(table.build_timeout_sec),
+            bundles_tests=definition.bundles_tests,
+        )
+
+    @property
+    def compose_file(self) -> Path | None:
+        path = self.folder / COMPOSE_FILE
+        return path if path.is_file() else None
+
+    @property
+    def dockerfile(self) -> Path | None:
+        """None where a prebuilt image, or the compose file alone, defines the container."""
+        path = self.folder / DOCKERFILE
+        return path if path.is_file() and not self.table.docker_image else None
+
+    @property
+    def has_loose_files(self) -> bool:
+        """Whether `folder` builds nothing, and is meant for the working directory."""
+        builds = (self.folder / DOCKERFILE).is_file() or self.compose_file
+        return self.folder.is_dir() and not builds and not self.bundles_tests

@@ -1,0 +1,1 @@
+"""Reads task folders. Nothing here starts a container or runs a task's code."""

@@ -1,0 +1,52 @@
+"""Hashes of a task's content."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from pytest_harbor import limits
+from pytest_harbor.tasks import files
+
+_FILES = ("task.toml", "instruction.md", "README.md", "trajectory.json")
+_FOLDERS = ("environment", "tests", "solution", "steps")
+_LITTER_SUFFIXES = (".pyc", ".swp", ".swo", "~")
+_LITTER_NAMES = frozenset({"__pycache__", ".DS_Store"})
+
+
+def package_digest(task_dir: Path) -> str:
+    """The digest that Harbor gives the task, so that its jobs and ours can be compared."""
+    names = [path.relative_to(task_dir).as_posix() for path in _packaged(task_dir)]
+    if (task_dir / ".gitignore").is_file():
+        rules = files.read_text(task_dir / ".gitignore", limits.TASK_TOML_BYTES)
+        spec = files.ignore_spec(rules.splitlines())
+        names = [name for name in names if not spec.match_file(name)]
+    else:
+        names = [name for name in names if not _is_litter(name)]
+    lines = (f"{name}\0{files.file_hash(task_dir / name)}\n" for name in sorted(names))
+    return "sha256:" + hashlib.sha256(os.fsencode("".join(lines))).hexdigest()
+
+
+def content_hash(task_dir: Path) -> str:
+    """Covers all that a trial can see, which includes ignored files, links and execute bits."""
+    return files.tree_hash(task_dir)
+
+
+def _packaged(task_dir: Path) -> Iterator[Path]:
+    paths = [task_dir / name for name in _FILES]
+    for name in _FOLDERS:
+        paths += files.walk(task_dir / name)
+    filtered = [*task_dir.glob("steps/*/tests"), *task_dir.glob("steps/*/solution")]
+    for folder in (task_dir / "tests", task_dir / "solution", *filtered):
+        if any(path.name == files.IGNORE_FILE and folder in path.parents for path in paths):
+            kept = {folder / name for name, _ in files.uploadable(folder, task_dir)}
+            paths = [
+                path
+                for path in paths
+                if path in kept or path.name == files.IGNORE_FILE or folder not in path.parents
+            ]
+    return filter(Path.is_file, paths)
+
+
+def _is_litter(name: str) -> bool:
+    return name.endswith(_LITTER_SUFFIXES) or not _LITTER_NAMES.isdisjoint(name.split("/"))

@@ -1,0 +1,41 @@
+"""What a container may reach."""
+
+import ipaddress
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+NetworkMode = Literal["public", "no-network", "allowlist"]
+
+_LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
+_NAME = re.compile(rf"(\*\.)?{_LABEL}(\.{_LABEL})*")
+
+
+@dataclass(frozen=True)
+class NetworkPolicy:
+    mode: NetworkMode = "public"
+    #: Names, `*.suffix`, addresses and CIDRs, as `allowed_host` returns them.
+    allowed_hosts: tuple[str, ...] = ()
+
+    def allowing(self, hosts: Iterable[str]) -> "NetworkPolicy":
+        """This policy, opened for `hosts` and nothing else."""
+        allowed = tuple(dict.fromkeys([*self.allowed_hosts, *hosts]))
+        if self.mode == "public" or not allowed:
+            return self
+        return NetworkPolicy("allowlist", allowed)
+
+
+def allowed_host(entry: str) -> str:
+    """The canonical form of an allowlist entry."""
+    host = entry.strip().lower().removesuffix(".")
+    if _NAME.fullmatch(host) and not host.rpartition(".")[2].isdigit():
+        return host
+    try:
+        if "%" not in host:
+            return str(ipaddress.ip_network(host) if "/" in host else ipaddress.ip_address(host))
+    except ValueError:
+        pass
+    raise ValueError(
+        f"{entry!r} is not a host name, *.suffix, address or CIDR; leave out scheme, port and path"
+    )

@@ -1,0 +1,54 @@
+"""The only door from the host's environment into a task."""
+
+import os
+import re
+import warnings
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+
+from pytest_harbor.errors import TaskError, TaskWarning
+from pytest_harbor.masking import Secrets
+
+_TEMPLATE = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}", re.DOTALL)
+_INNER_TEMPLATE = re.compile(r"\$\{([^}:]+)(?::-([^}]*))?\}")
+
+
+class HostVariables:
+    """Hands out the variables that match `globs`, and notes each value as a secret."""
+
+    def __init__(self, globs: Iterable[str], secrets: Secrets) -> None:
+        self._globs = tuple(globs)
+        self.secrets = secrets
+
+    def get(self, name: str) -> str | None:
+        """The variable's value, if it is set and passed."""
+        if name not in os.environ or not self._passes(name):
+            return None
+        self.secrets.add(name, os.environ[name])
+        return os.environ[name]
+
+    def expand(self, table: Mapping[str, str], source: object) -> dict[str, str]:
+        """Fill in each value that is, as a whole, `${NAME}` or `${NAME:-default}`."""
+        return {
+            key: self._fill(match, source) if (match := _TEMPLATE.fullmatch(value)) else value
+            for key, value in table.items()
+        }
+
+    def expand_within(self, text: str, source: object) -> str:
+        return _INNER_TEMPLATE.sub(lambda match: self._fill(match, source), text)
+
+    def _passes(self, name: str) -> bool:
+        return any(fnmatchcase(name, glob) for glob in self._globs)
+
+    def _fill(self, template: re.Match[str], source: object) -> str:
+        name, default = template[1], template[2]
+        if (value := self.get(name)) is not None:
+            return value
+        option = f"--harbor-pass-env={name}"
+        if default is None:
+            fix = "set it" if self._passes(name) else f"set it and allow it with {option}"
+            raise TaskError(f"{source} needs the host variable {name}: {fix}")
+        if name in os.environ:
+            message = f"{source} uses its default for {name}; {option} would give it yours"
+            warnings.warn(TaskWarning(message), stacklevel=1)
+        return default
