@@ -38,6 +38,18 @@ def load_summary(path: Path) -> Summary:
         raise ConfigError(f"{path} cannot be read: {error}. {_FIX}") from None
 
 
+def load_baseline(name: str | None) -> Summary | str | None:
+    """The job at a path, or just NAME for `agent:NAME`, an agent of the run itself."""
+    if name is None:
+        return None
+    if name.startswith("agent:"):
+        return name.removeprefix("agent:")
+    try:
+        return load_summary(Path(name).expanduser())
+    except ConfigError as error:
+        raise ConfigError(f"the baseline {error}") from None
+
+
 def _read(file: Path) -> Summary:
     try:
         return Summary.read(file)

@@ -1,0 +1,28 @@
+"""The `pytest-harbor` command. Each subcommand imports what it needs only when it runs."""
+
+import click
+
+from pytest_harbor.cli.report import report
+from pytest_harbor.errors import ConfigError, HarborError
+from pytest_harbor.text import printable
+
+#: What pytest exits with when it is called wrongly.
+_USAGE_ERROR = 4
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except HarborError as error:
+            click.echo(f"Error: {printable(str(error))}", err=True)
+            ctx.exit(_USAGE_ERROR if isinstance(error, ConfigError) else 1)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="pytest-harbor", prog_name="pytest-harbor")
+def main() -> None:
+    """Work with Harbor tasks and job folders. Trials are run by pytest itself."""
+
+
+main.add_command(report)

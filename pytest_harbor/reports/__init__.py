@@ -1,0 +1,1 @@
+"""Terminal text, Markdown and JSON: views of one scorecard."""

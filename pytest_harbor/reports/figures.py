@@ -1,0 +1,67 @@
+"""Numbers and lists, as people read them."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+from fractions import Fraction
+from math import inf
+
+from pytest_harbor.scoring.interval import End, Interval
+
+UNKNOWN = "?"
+
+
+def decimal(value: End) -> Decimal:
+    """Unlike `float`, this cannot overflow."""
+    if isinstance(value, float):
+        return Decimal(value)
+    return Decimal(value.numerator) / value.denominator
+
+
+def number(value: End, near: Sequence[Fraction | int] = (0, 1), sign: str = "") -> str:
+    """Two decimals, or as many as keep 0.7999 from reading as a bound of 0.8 that it misses."""
+    amount = decimal(value)
+    if not amount.is_finite() or abs(amount) >= 10**12:
+        return f"{amount:{sign}.3g}"
+    for places in (0 if abs(amount) >= 1000 else 2, *range(3, 7)):
+        text = f"{amount:{sign}.{places}f}"
+        shown = Fraction(Decimal(text))
+        if all((shown > mark, shown < mark) == (value > mark, value < mark) for mark in near):
+            return text
+    return f"{amount.normalize():{sign}.17g}"
+
+
+def span(value: Interval | None, near: Sequence[Fraction | int] = (0, 1), sign: str = "") -> str:
+    """One number, or the range that missing evidence leaves. Unknown never reads as 0."""
+    if value is None or (value.high == inf and value.low in (0, -inf)):
+        return UNKNOWN
+    low, high = (number(end, near, sign) for end in value)
+    if value.high == inf:
+        return f">={low}"
+    if value.low == -inf:
+        return f"<={high}"
+    return low if value.is_point else f"{low}..{high}"
+
+
+def limits(value: Interval | None) -> str:
+    """A confidence interval, rounded outwards so that what is shown still covers."""
+    if value is None:
+        return ""
+    return f"{value.low * 100 // 1 / 100:.2f}..{-(-value.high * 100 // 1) / 100:.2f}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 59.95:
+        return f"{seconds:.1f}s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount} {noun}{'s' * (amount != 1)}"
+
+
+def listing(items: Sequence[str], most: int | None, total: int | None = None) -> str:
+    """The first `most` items. `total` says how many there are, if not all were passed in."""
+    shown = items[:most]
+    hidden = (len(items) if total is None else total) - len(shown)
+    return ", ".join(shown) + (f" and {hidden} more" if hidden else "")

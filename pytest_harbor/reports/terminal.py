@@ -1,0 +1,75 @@
+"""The report as plain text that fits a terminal."""
+
+import unicodedata
+from collections.abc import Iterator
+
+from pytest_harbor.reports import document
+from pytest_harbor.reports.document import Table
+from pytest_harbor.scoring.scorecard import Scorecard
+from pytest_harbor.text import printable
+
+_INDENT = "  "
+_GAP = "  "
+#: Optional columns go before names get less room than this.
+_NAME_ROOM = 16
+
+
+def render(card: Scorecard, width: int, most_rows: int | None = None) -> list[str]:
+    """Verdicts come last, where the eye lands when a run ends."""
+    lines: list[str] = []
+    for title, parts in document.results(card, most_rows) + document.verdicts(card):
+        lines += ["", *_wrap(title, width, "")]
+        for before, part in zip([None, *parts], parts, strict=False):
+            if isinstance(before, Table) or (before and isinstance(part, Table)):
+                lines.append("")
+            lines += _table(part, width) if isinstance(part, Table) else _wrap(part, width, _INDENT)
+    return lines[1:]
+
+
+def one_line(text: str) -> str:
+    return " ".join(printable(text).split())
+
+
+def columns(text: str) -> int:
+    """The cells that `text` takes on screen."""
+    if text.isascii():
+        return len(text)
+    visible = (char for char in text if unicodedata.category(char) not in ("Mn", "Me", "Cf"))
+    return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in visible)
+
+
+def _table(table: Table, width: int) -> Iterator[str]:
+    names = [one_line(row[0]) for row in (table.header, *table.rows)]
+    figures = {cells[0]: cells for cells in list(zip(table.header, *table.rows, strict=True))[1:]}
+    widths = {title: max(map(len, cells)) for title, cells in figures.items()}
+    longest = max(map(columns, names))
+
+    def room() -> int:
+        return width - len(_INDENT) - sum(len(_GAP) + each for each in widths.values())
+
+    for title in table.optional:
+        if room() < min(longest, _NAME_ROOM):
+            widths.pop(title, None)
+    name_width = max(min(longest, room()), 0)
+    for row, name in enumerate(names):
+        if columns(name) > name_width:  # A cut name could be mistaken for another.
+            yield from _wrap(name, width, _INDENT)
+            name = ""
+        cells = "".join(_GAP + figures[title][row].rjust(each) for title, each in widths.items())
+        yield f"{_INDENT}{name}{' ' * (name_width - columns(name))}{cells}".rstrip()
+
+
+def _wrap(text: str, width: int, indent: str) -> list[str]:
+    """Like `textwrap`, which counts characters and not cells."""
+    room = max(width - len(indent) - len(_INDENT), 10)
+    lines = [""]
+    for word in one_line(text).split():
+        if lines[-1] and columns(f"{lines[-1]} {word}") > room:
+            lines.append("")
+        elif lines[-1]:
+            lines[-1] += " "
+        for piece in [word] if columns(word) <= room else word:
+            if columns(lines[-1] + piece) > room:
+                lines.append("")
+            lines[-1] += piece
+    return [indent + _INDENT * (number > 0) + line for number, line in enumerate(lines)]

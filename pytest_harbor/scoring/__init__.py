@@ -1,0 +1,1 @@
+"""Metrics, comparisons and gates: pure functions of a summary."""

@@ -1,0 +1,77 @@
+"""95% intervals that hold for few trials, by Clopper and Pearson's method."""
+
+from collections import Counter
+from collections.abc import Iterable
+from fractions import Fraction
+from functools import lru_cache
+from math import ceil, exp, floor, lgamma, log
+from typing import NamedTuple
+
+from pytest_harbor.scoring.interval import Interval
+from pytest_harbor.scoring.metrics import Metric, Sample
+
+_TAIL = 0.025
+_STEPS = 10_000
+
+
+class Confidence(NamedTuple):
+    #: For the value that endless trials of these very tasks would give.
+    these_tasks: Interval
+    #: For the value on all tasks of the kind that these were drawn from.
+    similar_tasks: Interval
+
+
+def confidence(sample: Sample, metric: Metric) -> Confidence | None:
+    """None unless the metric is known to lie in 0..1, without which few trials bound nothing."""
+    if not _is_share(sample, metric):
+        return None
+    value = sample.overall(metric)
+    draws = _effective_draws(max(len(each) // metric.k, 1) for each in sample.tasks.values())
+    return Confidence(clopper_pearson(value, draws), clopper_pearson(value, len(sample.tasks)))
+
+
+def task_confidence(sample: Sample, task: str, metric: Metric) -> Interval | None:
+    if not _is_share(sample, metric):
+        return None
+    return clopper_pearson(sample.of_task(metric, task), len(sample.tasks[task]) // metric.k)
+
+
+def clopper_pearson(share: Interval, draws: int) -> Interval:
+    """Partial credit and unknown trials are rounded against each end, which only widens it."""
+    successes, failures = floor(share.low * draws), draws - ceil(share.high * draws)
+    return Interval(_lower_limit(successes, draws), 1 - _lower_limit(failures, draws))
+
+
+def _is_share(sample: Sample, metric: Metric) -> bool:
+    return metric.counts_passes or (metric.key is None and sample.scale.is_unit)
+
+
+def _effective_draws(draws_per_task: Iterable[int]) -> int:
+    """The number of equally weighted draws whose mean is as noisy as the mean over tasks."""
+    tasks = Counter(draws_per_task)
+    return floor(tasks.total() ** 2 / sum(Fraction(count, n) for n, count in tasks.items()))
+
+
+@lru_cache(maxsize=4096)
+def _lower_limit(successes: int, draws: int) -> Fraction:
+    """The greatest chance, in steps of 0.0001, at which so many successes are still rare."""
+    low, high = 0, ceil(_STEPS * successes / draws) if successes else 0
+    while high - low > 1:
+        middle = (low + high) // 2
+        if _at_least(successes, draws, middle / _STEPS) <= _TAIL:
+            low = middle
+        else:
+            high = middle
+    return Fraction(low, _STEPS)
+
+
+def _at_least(successes: int, draws: int, chance: float) -> float:
+    """The binomial tail, for `successes` above the mean, where its terms only shrink."""
+    ways = lgamma(draws + 1) - lgamma(successes + 1) - lgamma(draws - successes + 1)
+    term = exp(ways + successes * log(chance) + (draws - successes) * log(1 - chance))
+    total = 0.0
+    while term > total * 1e-9:
+        total += term
+        term *= (draws - successes) / (successes + 1) * chance / (1 - chance)
+        successes += 1
+    return total
