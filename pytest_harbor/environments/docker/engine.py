@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
@@ -66,16 +67,17 @@ class Engine:
         *arguments: str,
         timeout_sec: float,
         env: Mapping[str, str] | None = None,
+        inherited: Mapping[str, str] = os.environ,
         **streams: Any,
     ) -> "subprocess.CompletedProcess[bytes]":
-        """Run `docker`. `streams` go to `subprocess.run`; `env` is added to the host's."""
+        """Run `docker`. `streams` go to `subprocess.run`; `env` is added to `inherited`."""
         program = shutil.which("docker")
         if program is None:
             raise EngineError("the `docker` command is not on PATH; install Docker's client")
         if "input" not in streams:
             streams["stdin"] = subprocess.DEVNULL
         return subprocess.run(
-            [program, *arguments], timeout=timeout_sec, env={**os.environ, **(env or {})}, **streams
+            [program, *arguments], timeout=timeout_sec, env={**inherited, **(env or {})}, **streams
         )
 
     def remove_container(self, name: str) -> None:
@@ -89,9 +91,9 @@ class Engine:
     def remove_environment(self, name: str) -> None:
         """Remove all that carries the label of the environment `name`."""
         ours = {"label": f"{ENVIRONMENT_LABEL}={name}"}
-        with engine_faults():
-            for container in self.api.containers(all=True, filters=ours):
-                self.remove_container(container["Id"])
+        with engine_faults(), ThreadPoolExecutor() as pool:
+            containers = self.api.containers(all=True, filters=ours)
+            list(pool.map(self.remove_container, (each["Id"] for each in containers)))
             for network in self.api.networks(filters=ours):
                 self.api.remove_network(network["Id"])
             for volume in self.api.volumes(filters=ours)["Volumes"] or ():

@@ -16,13 +16,21 @@ from pytest_harbor.errors import TaskError
 from pytest_harbor.tasks.network import NetworkPolicy
 
 if TYPE_CHECKING:
+    from pytest_harbor.environments.docker.firewall.guard import Guard
     from pytest_harbor.environments.docker.provider import DockerProvider
+
+PUBLIC = NetworkPolicy("public")
+NO_NETWORK = NetworkPolicy("no-network")
 
 #: What Harbor passes to an image's ENTRYPOINT.
 KEEP_ALIVE = ["sh", "-c", "sleep infinity"]
 # Without an ENTRYPOINT: one process that no signal from inside can end, and whose orphaned
 # children the kernel reaps. Any second process is then the agent's.
 _KEEP_ALIVE_ALONE = ["bash", "-c", "trap '' CHLD; exec sleep infinity"]
+
+
+def keep_alive(entrypoint: object) -> list[str]:
+    return KEEP_ALIVE if entrypoint else _KEEP_ALIVE_ALONE
 
 
 class DockerEnvironment(DockerContainer, Environment):
@@ -32,7 +40,13 @@ class DockerEnvironment(DockerContainer, Environment):
         super().__init__(provider.engine, self.id, provider.host.variables.secrets, shell="bash")
         self.provider = provider
         self.spec = spec
+        #: One for each network namespace that needs a firewall.
+        self.guards: list[Guard] = []
         self._state = "new"
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {ENVIRONMENT_LABEL: self.id}
 
     @property
     def workdir(self) -> str:
@@ -66,16 +80,18 @@ class DockerEnvironment(DockerContainer, Environment):
         source = main_source(self.spec)
         assert source is not None
         image = self.provider.images.get(source, self.spec.start_timeout_sec)
+        host_config = self._limits() | self._connect()
         api = self.engine.api
         with engine_faults():
             try:
                 api.create_container(
                     image["Id"],
-                    KEEP_ALIVE if image["Config"].get("Entrypoint") else _KEEP_ALIVE_ALONE,
+                    keep_alive(image["Config"].get("Entrypoint")),
                     name=self.name,
                     environment=self.spec.env,
-                    labels={ENVIRONMENT_LABEL: self.id},
-                    host_config=api.create_host_config(**self._host_config()),
+                    labels=self.labels,
+                    stop_timeout=0,
+                    host_config=api.create_host_config(**host_config),
                 )
                 api.start(self.name)
             except APIError as error:
@@ -86,15 +102,25 @@ class DockerEnvironment(DockerContainer, Environment):
                 ) from None
 
     def remove(self) -> None:
-        self.engine.remove_container(self.name)
+        if self.guards:
+            self.engine.remove_environment(self.id)
+        else:
+            self.engine.remove_container(self.name)
 
-    def _host_config(self) -> dict[str, Any]:
+    def _connect(self) -> dict[str, Any]:
+        """Prepare the container's network, and return the settings that join it."""
+        if self.spec.policies == {NO_NETWORK}:
+            return {"network_mode": "none"}
+        network = self.provider.networks.shared()
+        if self.spec.policies == {PUBLIC}:
+            return {"network_mode": network}
+        guard = self.provider.firewall.guard(self)
+        guard.start({network: {}})
+        return guard.membership
+
+    def _limits(self) -> dict[str, Any]:
         table = self.spec.table
         config: dict[str, Any] = {}
-        if self.spec.policies == {NetworkPolicy("no-network")}:
-            config["network_mode"] = "none"
-        elif self.spec.policies != {NetworkPolicy()}:
-            raise TaskError("allowlists and network policies for each phase are not supported yet")
         if cpus := self.provider.usable_cpus(table.cpus):
             config["nano_cpus"] = int(cpus * 1e9)
         if table.memory_mb:
@@ -105,8 +131,10 @@ class DockerEnvironment(DockerContainer, Environment):
         return config
 
     def set_network(self, policy: NetworkPolicy) -> None:
-        if policy != self.spec.table.network:
-            raise TaskError("network policies for each phase are not supported yet")
+        if policy not in self.spec.policies:
+            raise ValueError(f"the environment was not started for {policy}")
+        for guard in self.guards:
+            guard.switch(policy)
 
     def is_idle(self) -> bool:
         with engine_faults():

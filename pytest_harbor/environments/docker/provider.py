@@ -1,27 +1,48 @@
 """Decides what the engine can run, and how."""
 
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from pytest_harbor.environments.base import Environment, Host, Provider
 from pytest_harbor.environments.docker.engine import Engine
 from pytest_harbor.environments.docker.environment import DockerEnvironment
 from pytest_harbor.environments.docker.images import Images, main_source
+from pytest_harbor.environments.docker.networks import Networks
 from pytest_harbor.environments.docker.reaper import Reaper
 from pytest_harbor.environments.spec import EnvironmentSpec
-from pytest_harbor.errors import CannotRunError, ConfigError, TaskError
+from pytest_harbor.errors import CannotRunError, ConfigError
+
+if TYPE_CHECKING:
+    from pytest_harbor.environments.docker.compose.project import Projects
+    from pytest_harbor.environments.docker.firewall.guard import Firewall
 
 
 class DockerProvider(Provider):
     def __init__(self, host: Host) -> None:
         super().__init__(host)
-        if host.settings.env_options:
-            raise ConfigError("the docker provider takes no --harbor-env-option")
+        if unknown := sorted(host.settings.env_options.keys() - {"subnets"}):
+            raise ConfigError(
+                f"the docker provider has no --harbor-env-option {unknown[0]}, only subnets"
+            )
         self.engine = Engine()
         self.images = Images(self.engine, host)
+        self.networks = Networks(self.engine, host)
 
     @cached_property
     def reaper(self) -> Reaper:
         return Reaper()
+
+    @cached_property
+    def firewall(self) -> "Firewall":
+        from pytest_harbor.environments.docker.firewall.guard import Firewall
+
+        return Firewall()
+
+    @cached_property
+    def projects(self) -> "Projects":
+        from pytest_harbor.environments.docker.compose.project import Projects
+
+        return Projects(self.engine, self.host)
 
     def check(self) -> None:
         self.engine.check()
@@ -29,11 +50,15 @@ class DockerProvider(Provider):
     def create(self, spec: EnvironmentSpec) -> Environment:
         self._require_hardware(spec)
         if spec.compose_file:
-            raise TaskError(f"{spec.compose_file}: compose is not supported yet")
+            from pytest_harbor.environments.docker.compose.environment import ComposeEnvironment
+
+            return ComposeEnvironment(self, spec)
         return DockerEnvironment(self, spec)
 
     def image_identity(self, spec: EnvironmentSpec) -> str:
         self._require_hardware(spec)
+        if spec.compose_file:
+            return self.projects.get(spec).builds.identity(self.images, spec.start_timeout_sec)
         source = main_source(spec)
         assert source is not None
         return self.images.identity(source, spec.start_timeout_sec)

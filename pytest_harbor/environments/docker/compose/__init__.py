@@ -1,0 +1,1 @@
+"""Tasks with a compose file."""

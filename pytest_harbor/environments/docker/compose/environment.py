@@ -1,0 +1,124 @@
+"""An environment of `main` and its sidecars."""
+
+import copy
+import time
+from typing import TYPE_CHECKING
+
+from docker.errors import APIError
+
+from pytest_harbor.environments.container import Container
+from pytest_harbor.environments.docker.compose import storage, wiring
+from pytest_harbor.environments.docker.compose.fencing import fence
+from pytest_harbor.environments.docker.compose.model import Model, nested
+from pytest_harbor.environments.docker.compose.startup import Startup
+from pytest_harbor.environments.docker.container import DockerContainer
+from pytest_harbor.environments.docker.engine import ENVIRONMENT_LABEL, engine_faults
+from pytest_harbor.environments.docker.environment import (
+    KEEP_ALIVE,
+    PUBLIC,
+    DockerEnvironment,
+    keep_alive,
+)
+from pytest_harbor.environments.spec import EnvironmentSpec
+from pytest_harbor.tasks.config import MAIN_SERVICE
+
+if TYPE_CHECKING:
+    from pytest_harbor.environments.docker.provider import DockerProvider
+
+# Already applied, or of no use to a trial. Another log driver would also hide a failed start's log.
+_SPENT_KEYS = ("build", "develop", "env_file", "label_file", "logging", "profiles", "pull_policy")
+
+
+class ComposeEnvironment(DockerEnvironment):
+    def __init__(self, provider: "DockerProvider", spec: EnvironmentSpec) -> None:
+        super().__init__(provider, spec)
+        self._project = provider.projects.get(spec)
+        self._containers: dict[str, str] = {}
+
+    def launch(self) -> None:
+        images = self._project.builds.get(self.provider.images, self.spec.start_timeout_sec)
+        deadline = time.monotonic() + self.spec.start_timeout_sec
+        model = copy.deepcopy(self._project.model)
+        wiring.normalise(model)
+        for name, service in model["services"].items():
+            self._adopt(service, images[name])
+        self._shape_main(model["services"][MAIN_SERVICE], images[MAIN_SERVICE])
+        storage.own_volumes(model, self)
+        storage.copy_mounted_files(model, self, images[MAIN_SERVICE]["Id"])
+        if self.spec.policies == {PUBLIC}:
+            wiring.create_networks(model, self, deadline)
+        else:
+            fence(model, self, deadline)
+        self._containers = Startup(self, model, deadline).run(self._secret_variables(model))
+
+    def remove(self) -> None:
+        self.engine.remove_environment(self.id)
+
+    def keep(self) -> str | None:
+        ours = f"--force --filter label={ENVIRONMENT_LABEL}={self.id}"
+        rest = f"; docker network prune {ours}; docker volume prune --all {ours}"
+        return (how := super().keep()) and how + rest
+
+    def service(self, name: str) -> Container:
+        if name == MAIN_SERVICE or name not in self._containers:
+            return super().service(name)
+        return DockerContainer(self.engine, self._containers[name], self.secrets)
+
+    def stop_main(self) -> None:
+        with engine_faults():
+            try:
+                self.engine.api.kill(self.name)
+            except APIError as error:
+                if not error.is_client_error():  # Otherwise it had stopped already.
+                    raise
+
+    def _adopt(self, service: Model, image: Model) -> None:
+        for key in _SPENT_KEYS:
+            service.pop(key, None)
+        service["image"] = image["Id"]
+        service["labels"] = nested(service, "labels") | self.labels
+        service["stop_grace_period"] = "0s"
+        for limits in (service, nested(service, "deploy", "resources", "limits")):
+            if "cpus" in limits:
+                limits["cpus"] = str(self.provider.usable_cpus(float(limits["cpus"])))
+
+    def _shape_main(self, main: Model, image: Model) -> None:
+        main["container_name"] = self.name
+        main["environment"] |= self.spec.env
+        if main.get("command") == KEEP_ALIVE:
+            entrypoint = main.get("entrypoint") or image["Config"].get("Entrypoint")
+            main["command"] = keep_alive(entrypoint)
+        self._limit_main(main)
+
+    def _limit_main(self, main: Model) -> None:
+        """The run's overrides beat the compose file's limits, which beat those of task.toml."""
+        table, settings = self.spec.table, self.provider.host.settings
+        resources = main.setdefault("deploy", {}).setdefault("resources", {})
+        limits = resources.setdefault("limits", {})
+        cpus = main.get("cpus") or limits.get("cpus")
+        if settings.cpus is not None or not cpus:
+            cpus = str(self.provider.usable_cpus(table.cpus) or 0)
+        memory = main.get("mem_limit") or limits.get("memory")
+        if settings.memory is not None or not memory:
+            memory = main["memswap_limit"] = f"{table.memory_mb or 0}m"
+        # Compose wants the two spellings of each limit to agree.
+        main.update(cpus=cpus, mem_limit=memory)
+        limits.update(cpus=cpus, memory=memory)
+        if pids := main.get("pids_limit"):
+            limits["pids"] = pids
+        if table.gpus and not (main.get("gpus") or nested(resources, "reservations", "devices")):
+            gpus = {"driver": "nvidia", "count": table.gpus, "capabilities": ["gpu"]}
+            resources.setdefault("reservations", {})["devices"] = [gpus]
+
+    def _secret_variables(self, model: Model) -> dict[str, str]:
+        """Compose looks these up only at the start. Renamed, they cannot be the host's own."""
+        variables: dict[str, str] = {}
+        for entry in (*nested(model, "secrets").values(), *nested(model, "configs").values()):
+            if name := entry.get("environment"):
+                value = entry.pop("content", None) or self._project.variables.get(name)
+                if value is None:
+                    host = self.provider.host.variables
+                    value = host.expand_within(f"${{{name}}}", self.spec.compose_file)
+                entry["environment"] = f"PYTEST_HARBOR_SECRET_{len(variables)}"
+                variables[entry["environment"]] = value
+        return variables

@@ -1,0 +1,124 @@
+"""Finds the files that compose will read, before it reads them."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import yaml
+from yaml import MappingNode, Node, ScalarNode, SequenceNode
+
+from pytest_harbor import limits
+from pytest_harbor.environments.docker.compose.access import Access
+from pytest_harbor.errors import TaskError
+from pytest_harbor.tasks.files import read_text
+
+_Folders = tuple[Path, ...]
+
+
+class Inputs:
+    """Follows `include`, `extends`, `env_file` and `.env`, and has each path judged first."""
+
+    def __init__(self, compose_file: Path, access: Access) -> None:
+        self._project = compose_file.parent
+        self._access = access
+        self._seen: set[tuple[Path, frozenset[Path]]] = set()
+        self.texts: list[str] = []
+        self._dotenv(self._project)
+        for file in self._locate(compose_file.name, (self._project,), "the file itself"):
+            self._scan(file, (self._project,))
+
+    def _scan(self, file: Path, folders: _Folders) -> None:
+        if (visit := (file.resolve(), frozenset(map(Path.resolve, folders)))) in self._seen:
+            return
+        self._seen.add(visit)
+        try:
+            documents = list(yaml.compose_all(self._read(file), yaml.SafeLoader))
+        except (yaml.YAMLError, RecursionError) as error:
+            raise TaskError(f"{file} is not valid YAML: {error}") from None
+        for entry in _items(_values(documents, "include")):
+            self._include(entry, folders)
+        for name, service in _pairs(_values(documents, "services")):
+            for key in ("env_file", "label_file"):
+                for path in _paths(_values([service], key)):
+                    self._read_all(path, folders, f"service {name}: {key}")
+            for path in _paths(_values(_values([service], "extends"), "file")):
+                for base in self._locate(path, folders, f"service {name}: extends"):
+                    self._scan(base, (*folders, base.parent))
+
+    def _include(self, entry: Node, folders: _Folders) -> None:
+        files = [
+            file for path in _paths([entry]) for file in self._locate(path, folders, "include")
+        ]
+        projects = [file.parent for file in files]
+        for path in _paths(_values([entry], "project_directory")):
+            projects += self._locate(path, folders, "include: project_directory")
+        for path in _paths(_values([entry], "env_file")):
+            self._read_all(path, folders, "include: env_file")
+        for project in projects:
+            self._dotenv(project)
+        for file in files:
+            self._scan(file, (*folders, *projects))
+
+    def _dotenv(self, folder: Path) -> None:
+        self._read_all(".env", (folder,), "the variables file")
+
+    def _read_all(self, path: str, folders: _Folders, where: str) -> None:
+        for file in self._locate(path, folders, where):
+            if not file.is_dir():
+                self._read(file)
+
+    def _read(self, file: Path) -> str:
+        self.texts.append(read_text(file, limits.TASK_TOML_BYTES))
+        return self.texts[-1]
+
+    def _locate(self, path: str, folders: _Folders, where: str) -> list[Path]:
+        """All that `path` may mean: versions of compose differ on what it is relative to."""
+        path = path.replace("${CONTEXT_DIR}", str(self._project))
+        if "$" in path or ":" in path or path.startswith(("~", "github.com/")) or "\0" in path:
+            self._access.require(f"{where} names {path}, which may lie outside the task")
+            return []
+        found = []
+        for folder in dict.fromkeys(folders):
+            # Compose drops `x/..` from a relative path; the kernel follows `x` if it is a link.
+            for file in dict.fromkeys([Path(os.path.normpath(folder / path)), folder / path]):
+                if folder == folders[-1] or os.path.lexists(file):
+                    self._access.require_inside(file, where)
+                if os.path.exists(file):
+                    found.append(file)
+        return found
+
+
+def _pairs(nodes: Iterable[Node]) -> Iterator[tuple[str, Node]]:
+    """The entries of mappings, and of all that they merge in, even where overridden."""
+    pending, seen = list(nodes), set()
+    while pending:
+        node = pending.pop()
+        if isinstance(node, MappingNode) and id(node) not in seen:
+            seen.add(id(node))
+            for key, value in node.value:
+                if key.value == "<<" or key.tag.endswith(":merge"):
+                    pending += _items([value])
+                elif isinstance(key, ScalarNode):
+                    yield _text(key), value
+
+
+def _values(nodes: Iterable[Node], key: str) -> list[Node]:
+    return [value for name, value in _pairs(nodes) if name == key]
+
+
+def _items(nodes: Iterable[Node]) -> Iterator[Node]:
+    for node in nodes:
+        yield from node.value if isinstance(node, SequenceNode) else [node]
+
+
+def _paths(nodes: Iterable[Node]) -> list[str]:
+    """From a path, a list of them, or tables with a `path`."""
+    items = list(_items(nodes))
+    items += _items(_values(items, "path"))
+    return [_text(item) for item in items if isinstance(item, ScalarNode)]
+
+
+def _text(scalar: ScalarNode) -> str:
+    if scalar.tag.endswith(":binary"):
+        return yaml.SafeLoader("").construct_yaml_binary(scalar).decode(errors="replace")
+    return str(scalar.value)

@@ -1,0 +1,112 @@
+"""Starts the services and waits until they are ready."""
+
+import os
+import subprocess
+import time
+
+from pytest_harbor.environments.docker.compose.model import Model, literal, nested
+from pytest_harbor.environments.docker.engine import engine_faults
+from pytest_harbor.environments.docker.environment import DockerEnvironment
+from pytest_harbor.errors import (
+    ContainerDiedError,
+    EnvironmentStartTimeoutError,
+    HealthcheckError,
+    TaskError,
+)
+from pytest_harbor.tasks.config import MAIN_SERVICE
+from pytest_harbor.text import tail
+
+_SERVICE_LABEL = "com.docker.compose.service"
+_POLL_SEC = 0.05
+# What `up --wait` gives a sidecar without a health check, to open its port or to crash.
+_SETTLE_SEC = 0.5
+
+
+class Startup:
+    """`up --wait` itself polls slowly, and fails when a one-shot service has done its work."""
+
+    def __init__(self, env: DockerEnvironment, model: Model, deadline: float) -> None:
+        self._env = env
+        self._model = model
+        self._deadline = deadline
+
+    def run(self, variables: dict[str, str]) -> dict[str, str]:
+        """Return the name of each service's first container."""
+        refusal = self._up(variables)
+        settled = time.monotonic() + _SETTLE_SEC
+        while True:
+            containers = self._containers()
+            waiting = [each for each in containers if not self._is_ready(each, settled)]
+            if refusal is not None:
+                raise TaskError(f"{self._env.spec.compose_file} did not start:\n{refusal}")
+            if time.monotonic() > self._deadline:
+                raise self._too_late(waiting)
+            if not waiting:
+                return {_service(each): each["Name"].lstrip("/") for each in containers[::-1]}
+            time.sleep(_POLL_SEC)
+
+    def _up(self, variables: dict[str, str]) -> str | None:
+        """What compose said, if it failed."""
+        try:
+            done = self._env.engine.cli(
+                *("compose", f"--project-name={self._env.id}", "--project-directory=/"),
+                *(f"--env-file={os.devnull}", "--file=-"),
+                *("up", "--detach", "--no-build", "--pull=never"),
+                timeout_sec=self._deadline - time.monotonic(),
+                env=variables,
+                input=literal(self._model),
+                capture_output=True,
+            )
+        except subprocess.TimeoutExpired:
+            return None
+        return self._shown(done.stderr, lines=5) if done.returncode else None
+
+    def _containers(self) -> list[Model]:
+        api = self._env.engine.api
+        project = {"label": f"com.docker.compose.project={self._env.id}"}
+        with engine_faults():
+            listed = api.containers(all=True, filters=project)
+            found = [api.inspect_container(each["Id"]) for each in listed]
+        return sorted(found, key=lambda each: each["Name"])
+
+    def _is_ready(self, container: Model, settled: float) -> bool:
+        """Raises if it never will be."""
+        state, is_main = container["State"], _service(container) == MAIN_SERVICE
+        health = nested(state, "Health").get("Status")
+        if state["Status"] == "exited":
+            if is_main or state["ExitCode"]:
+                cause = "ran out of memory" if state["OOMKilled"] else "stopped"
+                what = f"{cause} with exit code {state['ExitCode']}"
+                raise ContainerDiedError(self._account(container, what))
+            return True
+        if state["Status"] != "running":
+            return False
+        if health == "unhealthy":
+            raise HealthcheckError(self._account(container, "failed its health check"))
+        return health == "healthy" if health else is_main or time.monotonic() >= settled
+
+    def _too_late(self, waiting: list[Model]) -> EnvironmentStartTimeoutError:
+        begun = [each for each in waiting if each["State"]["Status"] != "created"]
+        return EnvironmentStartTimeoutError(
+            f"the services did not start within {self._env.spec.start_timeout_sec:g} s; raise"
+            " build_timeout_sec or --harbor-timeout-multiplier."
+            + "".join(f"\n{self._account(each, 'was not ready')}" for each in begun)
+        )
+
+    def _account(self, container: Model, what: str) -> str:
+        with engine_faults():
+            output = self._env.engine.api.logs(container["Id"], tail=30)
+        account = (
+            f"{self._env.spec.compose_file}: service {_service(container)} {what}."
+            f" It printed:\n{self._shown(output)}"
+        )
+        if probes := nested(container, "State", "Health", "Log"):
+            account += f"\nIts health check printed:\n{self._shown(probes[-1]['Output'].encode())}"
+        return account
+
+    def _shown(self, output: bytes, lines: int = 30) -> str:
+        return tail(self._env.secrets.mask_bytes(output), lines)
+
+
+def _service(container: Model) -> str:
+    return str(container["Config"]["Labels"][_SERVICE_LABEL])

@@ -1,0 +1,195 @@
+"""Writes the configuration of nftables, dnsmasq and HAProxy for a set of policies.
+
+Every policy has its own chains, resolver and proxy ports from the start. A switch only changes
+which chains are in use, so it is atomic, and nothing learnt under one policy counts in another.
+
+The agent shares the namespace and can take any user id. Our own traffic is told apart by what
+needs a capability: dnsmasq's packets carry a mark, and HAProxy's sockets are transparent.
+"""
+
+import ipaddress
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv4Network
+
+from pytest_harbor.tasks.network import NetworkPolicy
+
+#: Where the engine is told to send lookups. They are redirected to the current policy's resolver.
+RESOLVER = "127.0.0.53"
+
+_FIRST_PORT = 64100  # Above the ports that Linux hands out.
+_MARK = 1
+_STAGES = ("redirect", "outbound", "inbound")
+
+
+@dataclass(frozen=True)
+class _Slot:
+    number: int
+    policy: NetworkPolicy
+
+    @property
+    def ports(self) -> range:
+        """For DNS, HTTP and TLS."""
+        return range(_FIRST_PORT + 3 * self.number, _FIRST_PORT + 3 * self.number + 3)
+
+    @property
+    def names(self) -> list[str]:
+        return [host for host in self.policy.allowed_hosts if not _family(host)]
+
+    def addresses(self, direction: str) -> Iterator[str]:
+        """A condition for each listed address or range."""
+        for host in self.policy.allowed_hosts:
+            if family := _family(host):
+                yield f"{family} {direction} {host}"
+
+
+class Rules:
+    def __init__(
+        self,
+        policies: Sequence[NetworkPolicy],
+        name_servers: Sequence[str],
+        subnets: Sequence[tuple[str, str]],
+    ) -> None:
+        """`subnets` are those of the other services, each with the host's address in it."""
+        self._slots = [_Slot(number, policy) for number, policy in enumerate(policies)]
+        self._name_servers = [server for server in name_servers if _family(server) == "ip"]
+        self._subnets = [pair for pair in subnets if _family(pair[0]) == "ip"]
+
+    def packet_filter(self) -> str:
+        """Drops everything until `switch` follows it."""
+        chains: dict[str, list[str]] = {f"current_{stage}": [] for stage in _STAGES}
+        for slot in self._slots:
+            chains[f"redirect_{slot.number}"] = list(self._redirect(slot))
+            chains[f"outbound_{slot.number}"] = list(self._outbound(slot))
+            chains[f"inbound_{slot.number}"] = list(self._inbound(slot))
+        chains |= {
+            "rewrite": ["type nat hook output priority -100", "jump current_redirect"],
+            "output": [
+                "type filter hook output priority 0; policy drop",
+                "jump current_outbound",
+                "meta l4proto tcp reject with tcp reset",
+                "reject with icmpx admin-prohibited",
+            ],
+            "input": ["type filter hook input priority 0; policy drop", "jump current_inbound"],
+            "forward": ["type filter hook forward priority 0; policy drop"],
+            "leave": [
+                "type filter hook postrouting priority 0",
+                "oif != lo ip daddr 127.0.0.0/8 drop",
+            ],
+        }
+        sets = [f"set named_{slot.number} {{ type ipv4_addr; }}" for slot in self._slots]
+        blocks = ["\n".join([f"chain {name} {{", *rules, "}"]) for name, rules in chains.items()]
+        return "\n".join(["table inet guard {", *sets, *blocks, "}\n"])
+
+    def resolvers(self) -> Iterator[str]:
+        # The agent can write to /etc/hosts and /etc/resolv.conf, which are shared with it.
+        common = ["no-hosts", "no-resolv", "pid-file=", "conntrack", "bind-interfaces"]
+        for slot in self._slots:
+            own = ["listen-address=127.0.0.1", f"port={slot.ports[0]}", *self._lookups(slot)]
+            yield "\n".join([*common, *own, ""])
+
+    def proxy(self) -> str | None:
+        """Passes HTTP and TLS on to where they were going, if they ask for a listed name."""
+        sections = [line for slot in self._slots if slot.names for line in _listeners(slot)]
+        settings = [
+            *("global", "nbthread 1", "maxconn 400"),
+            *("defaults", "timeout connect 30s", "timeout client 24h", "timeout server 24h"),
+            "source 0.0.0.0 usesrc clientip",
+        ]
+        return "\n".join([*settings, *sections, ""]) if sections else None
+
+    def _lookups(self, slot: _Slot) -> Iterator[str]:
+        if slot.policy.mode == "public":
+            yield from (f"server={server}" for server in self._name_servers)
+            return
+        yield from ("address=/#/", "filter-AAAA", f"nftset=/#/4#inet#guard#named_{slot.number}")
+        suffixes = tuple(name[1:] for name in slot.names if name.startswith("*"))
+        for name in slot.names:
+            yield from (f"server=/{name}/{server}" for server in self._name_servers)
+            if not name.startswith("*") and not f".{name}".endswith(suffixes):
+                yield f"address=/*.{name}/"  # To dnsmasq, a name includes all below it.
+
+    def _redirect(self, slot: _Slot) -> Iterator[str]:
+        dns, http, tls = slot.ports
+        lookup = f"ip daddr {RESOLVER} meta l4proto {{ tcp, udp }} th dport 53"
+        yield f"{lookup} ct mark set {_MARK} redirect to :{dns}"
+        if slot.names:
+            yield "oif lo accept"
+            yield from (f"{known} accept" for known in self._known(slot, "daddr"))
+            named = f"ip daddr @named_{slot.number}"
+            yield f"{named} socket transparent 1 accept"
+            yield f"{named} tcp dport 80 redirect to :{http}"
+            yield f"{named} tcp dport 443 redirect to :{tls}"
+
+    def _outbound(self, slot: _Slot) -> Iterator[str]:
+        if slot.policy.mode == "public":
+            yield "accept"
+            return
+        # Our ports are open only to what this policy redirected there.
+        ours = "ip daddr 127.0.0.1 meta l4proto { tcp, udp } th dport"
+        yield f"{ours} {slot.ports[0]}-{slot.ports[-1]} ct status dnat accept"
+        yield f"{ours} {_FIRST_PORT}-{self._slots[-1].ports[-1]} return"
+        yield from ("oif lo accept", "ip daddr 127.0.0.0/8 accept")
+        yield "icmpv6 type { nd-neighbor-solicit, nd-neighbor-advert } accept"
+        yield from (f"{known} accept" for known in self._known(slot, "daddr"))
+        if slot.names:
+            for server in self._name_servers:
+                yield f"meta mark {_MARK} ip daddr {server} ct mark set {_MARK} accept"
+                yield f"ip daddr {server} meta l4proto {{ tcp, udp }} th dport 53 return"
+            named = f"ip daddr @named_{slot.number}"
+            yield f"{named} socket transparent 1 accept"
+            yield f"{named} meta l4proto {{ tcp, udp }} th dport {{ 80, 443 }} return"
+            yield f"{named} accept"
+
+    def _inbound(self, slot: _Slot) -> Iterator[str]:
+        yield from ("iif lo accept", "ct state related accept")
+        yield "icmpv6 type { nd-neighbor-solicit, nd-neighbor-advert } accept"
+        if slot.policy.mode == "public":
+            yield "ct state established accept"
+        yield from (f"{known} accept" for known in self._known(slot, "saddr"))
+        if slot.names:
+            yield f"ct state established ct mark {_MARK} accept"
+            yield f"ct state established ip saddr @named_{slot.number} accept"
+
+    def _known(self, slot: _Slot, direction: str) -> Iterator[str]:
+        """A condition for the other services, and for each listed address."""
+        for subnet, host in self._subnets:
+            network = IPv4Network(subnet, strict=False)
+            inner = f"{network.network_address + 1}-{network.broadcast_address - 1}"
+            yield f"ip {direction} {inner} ip {direction} != {IPv4Address(host)}"
+        yield from slot.addresses(direction)
+
+
+def switch(number: int) -> str:
+    """Input for `nft` that puts the policy at this place in the list in force."""
+    return "".join(
+        f"flush chain inet guard current_{stage}\n"
+        f"add rule inet guard current_{stage} jump {stage}_{number}\n"
+        for stage in _STAGES
+    )
+
+
+def _listeners(slot: _Slot) -> Iterator[str]:
+    def listed(asked: str) -> Iterator[str]:
+        for name in slot.names:
+            yield f"acl listed {asked} -i " + (
+                f"-m end {name[1:]}" if name.startswith("*") else f"-m str {name}"
+            )
+
+    _, http, tls = slot.ports
+    yield from (f"listen http_{slot.number}", f"bind 127.0.0.1:{http}", "mode http")
+    yield from listed("req.fhdr(host),field(1,:)")
+    yield "http-request deny if !listed || { req.fhdr_cnt(host) gt 1 }"
+    yield "server original 0.0.0.0"
+    yield from (f"listen tls_{slot.number}", f"bind 127.0.0.1:{tls}", "mode tcp")
+    yield from listed("req.ssl_sni")
+    yield from ("tcp-request inspect-delay 10s", "tcp-request content reject unless listed")
+    yield "server original 0.0.0.0"
+
+
+def _family(host: str) -> str | None:
+    """What nftables calls the kind of an address or range. None for a name."""
+    try:
+        return "ip" if ipaddress.ip_network(host, strict=False).version == 4 else "ip6"
+    except ValueError:
+        return None
