@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_harbor.environments.docker.compose.model import Model, nested
-from pytest_harbor.environments.docker.environment import NO_NETWORK, PUBLIC
+from pytest_harbor.environments.docker.environment import PUBLIC
 from pytest_harbor.environments.docker.networks import CONTAINERS_MAY_TALK, MTU
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.errors import TaskError
@@ -75,7 +75,7 @@ class Access:
         for finding in privileges:
             self.require(finding)
         if self._spec.policies != {PUBLIC}:
-            for finding in [*privileges, *self._ways_round_a_firewall(model)]:
+            for finding in [*privileges, *_ways_round_a_firewall(model)]:
                 raise TaskError(
                     f"{self._spec.compose_file}: {finding}, so the task's network policy cannot be"
                     f" enforced. Remove it, or the policy in {self._spec.task.config_file}."
@@ -115,15 +115,15 @@ class Access:
                 return bool(self._spec.table.gpus)
         return key in _SERVICE_KEYS or key.startswith("x-")
 
-    def _ways_round_a_firewall(self, model: Model) -> Iterator[str]:
-        for name, service in model["services"].items():
-            if service.get("network_mode") != "none" or self._spec.policies != {NO_NETWORK}:
-                for added in _capabilities(service.get("cap_add", ())) & {"NET_ADMIN", "NET_RAW"}:
-                    yield f"service {name} sets cap_add ({added})"
-            for source in (mount["source"] for mount in binds(service)):
-                holds_socket = any(Path(each).is_relative_to(source) for each in _ENGINE_SOCKETS)
-                if holds_socket or Path(source).is_socket():
-                    yield f"service {name} mounts a socket of the host ({source})"
+
+def _ways_round_a_firewall(model: Model) -> Iterator[str]:
+    for name, service in model["services"].items():
+        for added in _capabilities(service.get("cap_add", ())) & {"NET_ADMIN", "NET_RAW"}:
+            yield f"service {name} sets cap_add ({added})"
+        for source in (mount["source"] for mount in binds(service)):
+            holds_socket = any(Path(each).is_relative_to(source) for each in _ENGINE_SOCKETS)
+            if holds_socket or Path(source).is_socket():
+                yield f"service {name} mounts a socket of the host ({source})"
 
 
 def is_inside(path: Path | str, folder: Path) -> bool:

@@ -10,6 +10,7 @@ from pytest_harbor.environments.container import Container
 from pytest_harbor.environments.docker.compose import storage, wiring
 from pytest_harbor.environments.docker.compose.fencing import fence
 from pytest_harbor.environments.docker.compose.model import Model, nested
+from pytest_harbor.environments.docker.compose.project import required
 from pytest_harbor.environments.docker.compose.startup import Startup
 from pytest_harbor.environments.docker.container import DockerContainer
 from pytest_harbor.environments.docker.engine import ENVIRONMENT_LABEL, engine_faults
@@ -117,8 +118,7 @@ class ComposeEnvironment(DockerEnvironment):
             if name := entry.get("environment"):
                 value = entry.pop("content", None) or self._project.variables.get(name)
                 if value is None:
-                    host = self.provider.host.variables
-                    value = host.expand_within(f"${{{name}}}", self.spec.compose_file)
+                    value = required(self.provider.host, name, self.spec.compose_file)
                 entry["environment"] = f"PYTEST_HARBOR_SECRET_{len(variables)}"
                 variables[entry["environment"]] = value
         return variables

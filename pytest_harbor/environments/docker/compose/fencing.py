@@ -37,7 +37,7 @@ def fence(model: Model, env: DockerEnvironment, deadline: float) -> None:
     model["networks"] = {}
     for service in services.values():
         service.pop("links", None)
-        if env.guards and service["network_mode"] != "none":
+        if env.guards:
             service["cap_drop"] = sorted({*service.get("cap_drop", ()), RAW_SOCKETS})
 
 

@@ -1,6 +1,7 @@
 """Finds the files that compose will read, before it reads them."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -13,6 +14,10 @@ from pytest_harbor.errors import TaskError
 from pytest_harbor.tasks.files import read_text
 
 _Folders = tuple[Path, ...]
+
+_CONTEXT_DIR = "${CONTEXT_DIR}"
+# A variable, the home folder or a remote source.
+_NOT_A_PLAIN_PATH = re.compile(r"[$:\0]|^~|^github\.com/")
 
 
 class Inputs:
@@ -73,10 +78,10 @@ class Inputs:
 
     def _locate(self, path: str, folders: _Folders, where: str) -> list[Path]:
         """All that `path` may mean: versions of compose differ on what it is relative to."""
-        path = path.replace("${CONTEXT_DIR}", str(self._project))
-        if "$" in path or ":" in path or path.startswith(("~", "github.com/")) or "\0" in path:
+        if _NOT_A_PLAIN_PATH.search(path.removeprefix(_CONTEXT_DIR)):
             self._access.require(f"{where} names {path}, which may lie outside the task")
             return []
+        path = path.replace(_CONTEXT_DIR, str(self._project))
         found = []
         for folder in dict.fromkeys(folders):
             # Compose drops `x/..` from a relative path; the kernel follows `x` if it is a link.

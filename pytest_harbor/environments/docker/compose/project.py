@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_harbor.environments.base import AGENT_LOGS, ARTIFACTS, TESTS, VERIFIER_LOGS, Host
-from pytest_harbor.environments.docker.compose.access import Access
+from pytest_harbor.environments.docker.compose.access import Access, binds
 from pytest_harbor.environments.docker.compose.builds import MAIN_IMAGE, Builds
 from pytest_harbor.environments.docker.compose.inputs import Inputs
 from pytest_harbor.environments.docker.compose.model import Model, literal, nested, parse
@@ -24,6 +24,7 @@ _NO_MOUNT = "/pytest-harbor/no-mount"
 _LOG_FOLDERS = {"AGENT_LOGS": AGENT_LOGS, "VERIFIER_LOGS": VERIFIER_LOGS, "ARTIFACTS": ARTIFACTS}
 # Variables reach compose through its environment, where these would steer the program itself.
 _STEERS_DOCKER = re.compile(r"(LD|DYLD|GCONV|GLIBC|DOCKER|COMPOSE|BUILDX|OTEL)_\w*|GODEBUG|PATH")
+_BEFORE_HOME = re.compile(r"^.*?/(?=~(/|$))")
 _WITH_DEFAULT = re.compile(r"(?<!\$)\$\{(\w+):?-")
 _MISSING = re.compile(r'The \\?"(\w+)\\?" variable is not set|required variable (\w+) is missing')
 
@@ -66,6 +67,8 @@ class Projects:
             service["volumes"] = [
                 m for m in mounts if not m.get("source", "").startswith(_NO_MOUNT)
             ]
+            for mount in binds(service):  # Compose was not told where home is.
+                mount["source"] = os.path.expanduser(_BEFORE_HOME.sub("", mount["source"]))
             # A name without a value would be looked up again, in the host's whole environment.
             stated = nested(service, "environment").items()
             service["environment"] = {name: value for name, value in stated if value is not None}
@@ -85,7 +88,7 @@ class Projects:
         own |= _contract_variables(spec)
         host = self._host.variables
         for name in set(_WITH_DEFAULT.findall(text)) - own.keys():
-            host.expand_within(f"${{{name}:-}}", spec.compose_file)  # Warns if set but not passed.
+            host.expand({name: f"${{{name}:-}}"}, spec.compose_file)  # Warns if it is not passed.
         passed = {name: host.get(name) for name in mentioned - own.keys()}
         return {name: value for name, value in passed.items() if value is not None} | own
 
@@ -105,13 +108,18 @@ class Projects:
         except subprocess.TimeoutExpired:
             raise TaskError(f"{file} did not resolve in {_RESOLVE_TIMEOUT_SEC} s") from None
         for names in _MISSING.findall(done.stderr.decode(errors="replace")):
-            self._host.variables.expand_within(f"${{{''.join(names)}}}", file)  # Names the fix.
+            required(self._host, "".join(names), file)
         if done.returncode == 0:
             return parse(done.stdout)
         if self._engine.cli("compose", "version", timeout_sec=30, capture_output=True).returncode:
             raise CannotRunError(f"{file} needs `docker compose`; install Docker's compose plugin")
         said = tail(self._host.variables.secrets.mask_bytes(done.stderr))
         raise TaskError(f"{file} is not a valid compose file:\n{said}")
+
+
+def required(host: Host, name: str, file: object) -> str:
+    """A host variable without a default. Raises, naming the fix, unless it is set and passed."""
+    return host.variables.expand({name: f"${{{name}}}"}, file)[name]
 
 
 def _base(spec: EnvironmentSpec) -> Model:

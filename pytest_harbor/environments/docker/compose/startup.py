@@ -18,6 +18,7 @@ from pytest_harbor.text import tail
 
 _SERVICE_LABEL = "com.docker.compose.service"
 _POLL_SEC = 0.05
+_MOST_RESTARTS = 9  # With the engine's growing pauses, about a minute.
 # What `up --wait` gives a sidecar without a health check, to open its port or to crash.
 _SETTLE_SEC = 0.5
 
@@ -79,6 +80,8 @@ class Startup:
                 what = f"{cause} with exit code {state['ExitCode']}"
                 raise ContainerDiedError(self._account(container, what))
             return True
+        if container["RestartCount"] > _MOST_RESTARTS:
+            raise ContainerDiedError(self._account(container, "keeps restarting"))
         if state["Status"] != "running":
             return False
         if health == "unhealthy":

@@ -33,27 +33,26 @@ class Firewall:
     """What the guards of one process have in common."""
 
     def __init__(self) -> None:
+        #: Where the engine sends lookups. Found when the first guard is made.
         self.name_servers: list[str] | None = None
 
     def guard(self, env: DockerEnvironment) -> "Guard":
         """A guard that has not started yet, and that `env` will switch and remove."""
         timeout_sec = env.provider.host.settings.scaled(_BUILD_TIMEOUT_SEC)
         image = env.provider.images.get(_IMAGE, timeout_sec)["Id"]
-        guard = Guard(env, f"{env.id}-guard-{len(env.guards)}", image)
+        guard = Guard(env, f"{env.id}-guard-{len(env.guards)}", image, self)
         env.guards.append(guard)
         if self.name_servers is None:
             self.name_servers = _engine_name_servers(env, image)
-        guard.name_servers = self.name_servers
         return guard
 
 
 class Guard(DockerContainer):
-    name_servers: list[str]
-
-    def __init__(self, env: DockerEnvironment, name: str, image: str) -> None:
+    def __init__(self, env: DockerEnvironment, name: str, image: str, firewall: Firewall) -> None:
         super().__init__(env.engine, name, env.secrets)
         self._env = env
         self._image = image
+        self._firewall = firewall
         self._policies = list(env.spec.policies)
 
     @property
@@ -69,7 +68,7 @@ class Guard(DockerContainer):
     ) -> None:
         """Return once the baseline policy is in force. Containers in `peers` stay reachable."""
         settings = dict(settings or {})
-        name_servers = settings.get("dns") or self.name_servers
+        name_servers = settings.get("dns") or self._firewall.name_servers or []
         settings |= {"dns": [rules.RESOLVER], "cap_add": ["NET_ADMIN", RAW_SOCKETS]}
         hold_namespace(self._env, self.name, self._image, endpoints, settings)
         subnets = [(pool["Subnet"], pool["Gateway"]) for pool in peers]

@@ -19,7 +19,9 @@ RESOLVER = "127.0.0.53"
 
 _FIRST_PORT = 64100  # Above the ports that Linux hands out.
 _MARK = 1
-_STAGES = ("redirect", "outbound", "inbound")
+_PORT = "meta l4proto { tcp, udp } th dport"
+_TRANSPORTS = ("tcp", "udp")
+_STAGES = ("lookup", "redirect", "outbound", "inbound")
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Rules:
     ) -> None:
         """`subnets` are those of the other services, each with the host's address in it."""
         self._slots = [_Slot(number, policy) for number, policy in enumerate(policies)]
+        self._ports = f"{_FIRST_PORT}-{self._slots[-1].ports[-1]}"
         self._name_servers = [server for server in name_servers if _family(server) == "ip"]
         self._subnets = [pair for pair in subnets if _family(pair[0]) == "ip"]
 
@@ -59,10 +62,16 @@ class Rules:
         """Drops everything until `switch` follows it."""
         chains: dict[str, list[str]] = {f"current_{stage}": [] for stage in _STAGES}
         for slot in self._slots:
+            chains[f"lookup_{slot.number}"] = [
+                f"ip daddr {RESOLVER} {kind} dport 53 {kind} dport set {slot.ports[0]}"
+                for kind in _TRANSPORTS
+            ]
             chains[f"redirect_{slot.number}"] = list(self._redirect(slot))
             chains[f"outbound_{slot.number}"] = list(self._outbound(slot))
             chains[f"inbound_{slot.number}"] = list(self._inbound(slot))
         chains |= {
+            # Not by NAT, behind which dnsmasq cannot find the mark that it is to pass on.
+            "ask": ["type filter hook output priority -300", "jump current_lookup"],
             "rewrite": ["type nat hook output priority -100", "jump current_redirect"],
             "output": [
                 "type filter hook output priority 0; policy drop",
@@ -75,6 +84,10 @@ class Rules:
             "leave": [
                 "type filter hook postrouting priority 0",
                 "oif != lo ip daddr 127.0.0.0/8 drop",
+                *(
+                    f"ip saddr {RESOLVER} {kind} sport {self._ports} {kind} sport set 53"
+                    for kind in _TRANSPORTS
+                ),
             ],
         }
         sets = [f"set named_{slot.number} {{ type ipv4_addr; }}" for slot in self._slots]
@@ -83,22 +96,26 @@ class Rules:
 
     def resolvers(self) -> Iterator[str]:
         # The agent can write to /etc/hosts and /etc/resolv.conf, which are shared with it.
-        common = ["no-hosts", "no-resolv", "pid-file=", "conntrack", "bind-interfaces"]
+        common = ["no-hosts", "no-resolv", "pid-file=", "conntrack", "bind-dynamic"]
         for slot in self._slots:
-            own = ["listen-address=127.0.0.1", f"port={slot.ports[0]}", *self._lookups(slot)]
+            own = [
+                f"listen-address={RESOLVER}",
+                f"port={slot.ports[0]}",
+                *self._resolver_options(slot),
+            ]
             yield "\n".join([*common, *own, ""])
 
     def proxy(self) -> str | None:
         """Passes HTTP and TLS on to where they were going, if they ask for a listed name."""
         sections = [line for slot in self._slots if slot.names for line in _listeners(slot)]
         settings = [
-            *("global", "nbthread 1", "maxconn 400"),
+            *("global", "nbthread 1", "maxconn 1000"),
             *("defaults", "timeout connect 30s", "timeout client 24h", "timeout server 24h"),
             "source 0.0.0.0 usesrc clientip",
         ]
         return "\n".join([*settings, *sections, ""]) if sections else None
 
-    def _lookups(self, slot: _Slot) -> Iterator[str]:
+    def _resolver_options(self, slot: _Slot) -> Iterator[str]:
         if slot.policy.mode == "public":
             yield from (f"server={server}" for server in self._name_servers)
             return
@@ -110,9 +127,7 @@ class Rules:
                 yield f"address=/*.{name}/"  # To dnsmasq, a name includes all below it.
 
     def _redirect(self, slot: _Slot) -> Iterator[str]:
-        dns, http, tls = slot.ports
-        lookup = f"ip daddr {RESOLVER} meta l4proto {{ tcp, udp }} th dport 53"
-        yield f"{lookup} ct mark set {_MARK} redirect to :{dns}"
+        _, http, tls = slot.ports
         if slot.names:
             yield "oif lo accept"
             yield from (f"{known} accept" for known in self._known(slot, "daddr"))
@@ -126,19 +141,20 @@ class Rules:
             yield "accept"
             return
         # Our ports are open only to what this policy redirected there.
-        ours = "ip daddr 127.0.0.1 meta l4proto { tcp, udp } th dport"
-        yield f"{ours} {slot.ports[0]}-{slot.ports[-1]} ct status dnat accept"
-        yield f"{ours} {_FIRST_PORT}-{self._slots[-1].ports[-1]} return"
+        dns, http, tls = slot.ports
+        yield f"ip daddr {RESOLVER} {_PORT} {dns} ct mark set {_MARK} accept"
+        yield f"ip daddr 127.0.0.1 {_PORT} {http}-{tls} ct status dnat accept"
+        yield f"ip daddr 127.0.0.0/8 {_PORT} {self._ports} return"
         yield from ("oif lo accept", "ip daddr 127.0.0.0/8 accept")
         yield "icmpv6 type { nd-neighbor-solicit, nd-neighbor-advert } accept"
         yield from (f"{known} accept" for known in self._known(slot, "daddr"))
         if slot.names:
             for server in self._name_servers:
                 yield f"meta mark {_MARK} ip daddr {server} ct mark set {_MARK} accept"
-                yield f"ip daddr {server} meta l4proto {{ tcp, udp }} th dport 53 return"
+                yield f"ip daddr {server} {_PORT} 53 return"
             named = f"ip daddr @named_{slot.number}"
             yield f"{named} socket transparent 1 accept"
-            yield f"{named} meta l4proto {{ tcp, udp }} th dport {{ 80, 443 }} return"
+            yield f"{named} {_PORT} {{ 80, 443 }} return"
             yield f"{named} accept"
 
     def _inbound(self, slot: _Slot) -> Iterator[str]:
