@@ -29,7 +29,10 @@ def test_main_starts_after_its_sidecars_and_leaves_nothing(bench):
           web:
             <<: PONG
             depends_on: {seed: {condition: service_completed_successfully}}
-            healthcheck: {test: [CMD, bash, -c, ": </dev/tcp/127.0.0.1/7000"], interval: 100ms}
+            healthcheck:
+              test: [CMD, bash, -c, ": </dev/tcp/127.0.0.1/7000"]
+              interval: 100ms
+              start_period: 9s
           seed: {image: DEBIAN, command: [touch, /data/seeded], volumes: ["data:/data"]}
           unawaited: {image: DEBIAN, command: ["true"]}
           optional: {image: DEBIAN, profiles: [debug]}

@@ -1,10 +1,12 @@
 """An environment of `main` and its sidecars."""
 
 import copy
+import re
 import time
 from typing import TYPE_CHECKING
 
 from docker.errors import APIError
+from docker.utils import version_gte
 
 from pytest_harbor.environments.container import Container
 from pytest_harbor.environments.docker.compose import storage, wiring
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
 
 # Already applied, or of no use to a trial. Another log driver would also hide a failed start's log.
 _SPENT_KEYS = ("build", "develop", "env_file", "label_file", "logging", "profiles", "pull_policy")
+_UNDER_5_SEC = re.compile(r"[\d.]+ms|[1-4](\.\d+)?s")
 
 
 class ComposeEnvironment(DockerEnvironment):
@@ -79,6 +82,11 @@ class ComposeEnvironment(DockerEnvironment):
         service["image"] = image["Id"]
         service["labels"] = nested(service, "labels") | self.labels
         service["stop_grace_period"] = "0s"
+        check = nested(service, "healthcheck")
+        # Since this version, probes in the start period are 5 s apart whatever `interval` says.
+        is_quick = "start_period" in check and _UNDER_5_SEC.fullmatch(check.get("interval", ""))
+        if is_quick and version_gte(self.engine.api.api_version, "1.44"):
+            check.setdefault("start_interval", check["interval"])
         for limits in (service, nested(service, "deploy", "resources", "limits")):
             if "cpus" in limits:
                 limits["cpus"] = str(self.provider.usable_cpus(float(limits["cpus"])))
