@@ -28,6 +28,17 @@ class Settings:
     memory: int | None = None
     pass_env: tuple[str, ...] = ()
     allow_host_access: bool = False
+    budget: float | None = None
+    #: Which part, from 1, and of how many.
+    shard: tuple[int, int] | None = None
+    datasets: tuple[str, ...] = ()
+    registry: str | None = None
+    config: Path | None = None
+    lint: bool = False
+    audit: bool = False
+    stream: bool = False
+    phoenix: str | None = None
+    phoenix_dataset: str | None = None
     keep: bool = False
 
     def scaled(self, timeout_sec: float) -> float:

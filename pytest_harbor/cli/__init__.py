@@ -2,6 +2,7 @@
 
 import click
 
+from pytest_harbor.cli.prune import prune
 from pytest_harbor.cli.report import report
 from pytest_harbor.errors import ConfigError, HarborError
 from pytest_harbor.text import printable
@@ -25,4 +26,5 @@ def main() -> None:
     """Work with Harbor tasks and job folders. Trials are run by pytest itself."""
 
 
+main.add_command(prune)
 main.add_command(report)

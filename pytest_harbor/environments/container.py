@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO
 
 from pytest_harbor import limits
@@ -134,13 +134,14 @@ class Container(ABC):
         """Merge the content of `source_dir` into `target_dir`, less links that lead out of it."""
         self.download(source_dir, Download(Path(target_dir), self.secrets))
 
-    def download(self, source: str, download: Download) -> None:
-        """Fetch a file or folder. If `source` is a link, it is followed inside the container."""
+    def download(self, source: str, download: Download) -> PurePosixPath:
+        """Fetch a file or folder. A link is followed inside the container, to the path returned."""
         path = self.absolute(source)
         for _ in range(_MOST_LINKS):
             with self._open(path) as (top, archive):
                 if not top.issym():
-                    return download.unpack(top, archive)
+                    download.unpack(top, archive)
+                    return PurePosixPath(path)
             path = posixpath.normpath(posixpath.join(posixpath.dirname(path), top.linkname))
         raise FileNotFoundError(source)
 

@@ -167,7 +167,7 @@ def _trajectory_numbers(steps: list[Path]) -> dict[str, float]:
     totals: dict[str, float] = {}
     for step in steps:
         file = step / "agent" / "trajectory.json"
-        if not _is_file_within(file, limits.TRAJECTORY_BYTES):
+        if not _is_file_within(file, limits.LOG_BYTES):
             return {}
         try:
             trajectory = Trajectory.read(file)

@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import re
 import shutil
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -63,11 +64,12 @@ class JobFolder:
         path = self.path / str(trial.folder) / "result.json"
         return _OurPart.read(path).pytest_harbor if path.exists() else None
 
-    def rebuild_summary(self) -> Summary:
-        """The plan, with the record of each trial that has ended."""
+    def rebuild_summary(self, known: Iterable[TrialRecord] = ()) -> Summary:
+        """The plan, with the record of each trial that has ended: `known`, else from its folder."""
+        by_folder = {trial.folder: trial for trial in known}
         summary = Summary.read(self.plan_file)
-        summary.trials = [self._latest(trial) for trial in summary.trials]
-        summary.test_trials = [self._latest(trial) for trial in summary.test_trials]
+        for trials in (summary.trials, summary.test_trials):
+            trials[:] = (by_folder.get(trial.folder) or self._latest(trial) for trial in trials)
         return summary
 
     def discard(self) -> None:

@@ -49,6 +49,12 @@ def deciding_error(result: TrialResult) -> ExceptionInfo | None:
     )
 
 
+def is_voided(result: TrialResult) -> bool:
+    """Whether something other than the agent's own failure went wrong."""
+    error = deciding_error(result)
+    return error is not None and error.exception_type not in _STILL_SCORED
+
+
 def record_of(
     result: TrialResult,
     planned: TrialRecord,
@@ -66,7 +72,7 @@ def record_of(
         record.reason = error.exception_message.partition("\n")[0][:300]
     if record.error in _SKIPPED:
         record.status = "skipped"
-    elif record.error is None or record.error in _STILL_SCORED:
+    elif not is_voided(result):
         unreached = planned_steps - len(result.steps)
         record.all_steps_ran = unreached <= 0
         record.rewards = result.rewards

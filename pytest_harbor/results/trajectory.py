@@ -71,6 +71,15 @@ class Trajectory(_Part):
     steps: list[TrajectoryStep]
     final_metrics: FinalMetrics | None = None
 
+    @classmethod
+    def joined(cls, parts: list["Trajectory"]) -> "Trajectory | None":
+        """One trajectory from those of a trial's steps."""
+        if len(parts) <= 1:
+            return next(iter(parts), None)
+        steps = [step for part in parts for step in part.steps]
+        renumbered = [step.model_copy(update={"step_id": n}) for n, step in enumerate(steps, 1)]
+        return cls(agent=parts[0].agent, steps=renumbered)
+
     @property
     def tool_calls(self) -> list[ToolCall]:
         return [call for step in self.steps for call in step.tool_calls or ()]

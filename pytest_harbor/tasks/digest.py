@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pytest_harbor import limits
 from pytest_harbor.tasks import files
+from pytest_harbor.tasks.discovery import is_job
 
 _FILES = ("task.toml", "instruction.md", "README.md", "trajectory.json")
 _FOLDERS = ("environment", "tests", "solution", "steps")
@@ -29,7 +30,13 @@ def package_digest(task_dir: Path) -> str:
 
 def content_hash(task_dir: Path) -> str:
     """Covers all that a trial can see, which includes ignored files, links and execute bits."""
-    return files.tree_hash(task_dir)
+    # A task can be a repository's root, with .git, caches and jobs beside its own files.
+    parts = [
+        (path.name, files.path_hash(path))
+        for path in sorted(task_dir.iterdir())
+        if path.exists() and not path.name.startswith(".") and not any(map(is_job, path.glob("*/")))
+    ]
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
 
 def _packaged(task_dir: Path) -> Iterator[Path]:

@@ -94,6 +94,10 @@ def file_hash(path: Path) -> str:
     return _file_hash(path, status.st_mtime_ns, status.st_size)
 
 
+def path_hash(path: Path) -> str:
+    return file_hash(path) if path.is_file() else tree_hash(path)
+
+
 def tree_hash(folder: Path) -> str:
     """Changes with any name, content, link or execute bit below `folder`."""
     digest = hashlib.sha256()

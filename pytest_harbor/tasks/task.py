@@ -20,12 +20,19 @@ _OTHER_COMPOSE_NAMES = ("docker-compose.yml", "compose.yaml", "compose.yml")
 class Task:
     path: Path
     config: TaskConfig
+    #: Why `task.toml` could not be read. `config` then holds the defaults, and `check` raises.
+    load_error: str | None = None
 
     @classmethod
     def load(cls, path: Path) -> "Task":
         """Read `task.toml`. This is quick; `check` looks at the other files."""
         file = path / CONFIG_FILE
-        return cls(path, validate(TaskConfig, read_toml(file), file))
+        try:
+            if file.is_symlink():
+                files.inside_task(file, path)
+            return cls(path, validate(TaskConfig, read_toml(file), file))
+        except TaskError as error:
+            return cls(path, TaskConfig(), str(error))
 
     @property
     def name(self) -> str:
@@ -90,6 +97,9 @@ class Task:
             raise TaskError(problem)
 
     def problems(self, *, verify: bool = True) -> Iterator[str]:
+        if self.load_error:
+            yield self.load_error
+            return
         for key in unknown_keys(self.config):
             if key.drops_safeguard:
                 yield (

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 
 from pytest_harbor.errors import TaskError, TaskWarning
 from pytest_harbor.masking import Secrets
+from pytest_harbor.tasks.config import McpServer
 
 _TEMPLATE = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}", re.DOTALL)
 _INNER_TEMPLATE = re.compile(r"\$\{([^}:]+)(?::-([^}]*))?\}")
@@ -34,8 +35,22 @@ class HostVariables:
             for key, value in table.items()
         }
 
-    def expand_within(self, text: str, source: object) -> str:
-        return _INNER_TEMPLATE.sub(lambda match: self._fill(match, source), text)
+    def peek(self, value: str) -> str | None:
+        """What the host would put in for `value`, without asking that it have anything."""
+        match = _TEMPLATE.fullmatch(value)
+        return self.get(match[1]) if match else None
+
+    def expand_headers(self, server: McpServer, source: object) -> McpServer:
+        """In a header, unlike anywhere else, a template may stand inside a longer value."""
+        headers = {
+            name: _INNER_TEMPLATE.sub(lambda match: self._fill(match, source), value)
+            for name, value in server.headers.items()
+        }
+        return server.model_copy(update={"headers": headers})
+
+    def passing_all(self) -> "HostVariables":
+        """For what the user, and not a task, asks for."""
+        return HostVariables(["*"], self.secrets)
 
     def _passes(self, name: str) -> bool:
         return any(fnmatchcase(name, glob) for glob in self._globs)

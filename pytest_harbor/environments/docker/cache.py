@@ -15,6 +15,11 @@ class BuildCache:
     def __init__(self) -> None:
         self._folder = user_cache_path("pytest-harbor") / "images"
 
+    @property
+    def label(self) -> str:
+        """On each image that this cache's owner built."""
+        return f"pytest-harbor.cache={hashlib.sha256(bytes(self._folder)).hexdigest()[:16]}"
+
     def lock_file(self, image: str) -> Path:
         return self._file(image, "lock")
 

@@ -67,7 +67,7 @@ class DockerContainer(Container):
                 with self._stream("POST", start, json={"Detach": False, "Tty": False}) as output:
                     for channel, last in _frames(output):
                         (stderr if channel == _STDERR else stdout)(last)
-                state = api.exec_inspect(created)
+                state = api.exec_inspect(created["Id"])
             except APIError as error:
                 raise self._why_unusable(str(error.explanation)) from None
         if not state["Pid"] or state["ExitCode"] is None:

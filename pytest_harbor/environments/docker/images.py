@@ -87,7 +87,7 @@ class Images:
     def _inspect(self, name: str) -> dict[str, Any] | None:
         with engine_faults():
             try:
-                return dict(self._engine.api.inspect_image(name))
+                return dict(self._engine.api.inspect_image(name))  # type: ignore[no-untyped-call]
             except APIError as error:
                 if error.is_client_error():
                     return None
@@ -119,7 +119,7 @@ class Images:
         with _repaired_context(build) as context:
             arguments = [
                 *("build", "--load", "--progress=plain", f"--tag={name}", *build.options),
-                f"--file={build.dockerfile}",
+                *(f"--file={build.dockerfile}", f"--label={self._cache.label}"),
                 *([f"--target={build.target}"] if build.target else []),
                 *(self._build_arg(key, value) for key, value in build.args),
                 str(context),

@@ -1,0 +1,1 @@
+"""Agents: the `Agent` interface, the built-in ones, and variants."""

@@ -1,0 +1,62 @@
+"""What an agent implements."""
+
+from abc import ABC, abstractmethod
+
+from pytest_harbor.agents.config import AgentConfig
+from pytest_harbor.agents.context import AgentContext
+from pytest_harbor.environments.base import Environment, Host
+from pytest_harbor.errors import CannotRunError
+from pytest_harbor.results.trajectory import Trajectory, TrajectoryAgent
+from pytest_harbor.tasks.task import Task
+
+TRAJECTORY_FILE = "trajectory.json"
+
+
+class Agent(ABC):
+    """Only `run` is required. Each trial gets an instance of its own."""
+
+    def __init__(self, config: AgentConfig, host: Host) -> None:
+        self.config = config
+        self.host = host
+
+    @property
+    def name(self) -> str:
+        return self.config.name
+
+    @property
+    def model(self) -> str | None:
+        return self.config.model
+
+    @property
+    def version(self) -> str:
+        return self.config.version or "unknown"
+
+    @property
+    def allowed_hosts(self) -> list[str]:
+        """What the agent may reach even where the task restricts the network."""
+        return self.config.allowed_hosts
+
+    def check(self) -> None:  # noqa: B027
+        """Raise ConfigError if no trial could work. Called once, before any container starts."""
+
+    def check_task(self, task: Task) -> None:
+        """Raise CannotRunError to skip a task, before its container starts."""
+        if (task.steps[0].folder / TRAJECTORY_FILE).exists():
+            raise CannotRunError(f"{self.name} cannot resume from the task's {TRAJECTORY_FILE}")
+
+    def setup(self, environment: Environment, context: AgentContext) -> None:  # noqa: B027
+        """Install what `run` needs. Called once a trial, under the task's baseline network."""
+
+    @abstractmethod
+    def run(self, instruction: str, environment: Environment, context: AgentContext) -> None:
+        """Work on one step. Raise AgentError to fail and still be verified."""
+
+    def trajectory(self, context: AgentContext) -> Trajectory | None:
+        """Called after `run`, even a failed one, with the logs on the host.
+
+        With None, a /logs/agent/trajectory.json that the agent wrote is used.
+        """
+        if not context.recorded:
+            return None
+        agent = TrajectoryAgent(name=self.name, version=self.version, model_name=self.model)
+        return Trajectory(agent=agent, steps=list(context.recorded))

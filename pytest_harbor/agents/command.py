@@ -1,0 +1,43 @@
+"""Any program as an agent."""
+
+import json
+
+from pytest_harbor.agents.base import Agent
+from pytest_harbor.agents.context import AgentContext
+from pytest_harbor.environments.base import AGENT_LOGS, Environment
+from pytest_harbor.errors import NonZeroAgentExitCodeError, TrialError
+from pytest_harbor.text import tail
+
+INSTRUCTION_FILE = "/installed-agent/instruction.md"
+
+_OUTPUT = f"{AGENT_LOGS}/command.txt"
+_NOT_RUNNABLE = (126, 127)
+
+
+class AgentCommandError(TrialError):
+    """The command does not exist in the container, so there is no work to score."""
+
+
+class CommandAgent(Agent):
+    def run(self, instruction: str, environment: Environment, context: AgentContext) -> None:
+        environment.write_file(INSTRUCTION_FILE, instruction.encode())
+        command = f"exec < {INSTRUCTION_FILE} > {_OUTPUT} 2>&1\n{self.config.command}"
+        code = environment.exec(command, env=self._env(context)).return_code
+        if not code:
+            return
+        output = environment.exec(f"tail -c 65536 {_OUTPUT}").stdout
+        message = f"{self.name} exited with code {code}:\n"
+        message += tail(environment.secrets.mask(output).encode())
+        # A program that ran may pass on 127 from one of its own commands; then it is scored.
+        if code in _NOT_RUNNABLE and output.startswith("bash: ") and output.count("\n") == 1:
+            raise AgentCommandError(f"{message}\nAdd it to the image or to the variant's `upload`.")
+        raise NonZeroAgentExitCodeError(message)
+
+    def _env(self, context: AgentContext) -> dict[str, str]:
+        servers = [server.model_dump(exclude_none=True) for server in context.mcp_servers]
+        optional = {
+            "HARBOR_MODEL": self.model,
+            "HARBOR_SKILLS_DIR": context.skills_dir,
+            "HARBOR_MCP_SERVERS": json.dumps(servers) if servers else None,
+        }
+        return {name: value for name, value in optional.items() if value}

@@ -1,0 +1,32 @@
+"""How one agent of a run is set up."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import ConfigDict
+
+from pytest_harbor.tasks.config import AllowedHost, McpServer, Table
+
+
+class AgentConfig(Table):
+    """A `[tool.pytest-harbor.agents.NAME]` table. An agent without one has the defaults."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    #: As the run names it: `codex@openai/gpt-5`, `with-skill`.
+    name: str
+    #: The entry point or `module:Class` that does the work.
+    agent: str
+    model: str | None = None
+    version: str | None = None
+    command: str | None = None
+    #: Host path, from the rootdir, to container path.
+    upload: dict[Path, str] = {}
+    env: dict[str, str] = {}
+    kwargs: dict[str, Any] = {}
+    mcp_servers: list[McpServer] = []
+    skills: list[Path] = []
+    allowed_hosts: list[AllowedHost] = []
+    extra_instruction: str | None = None
+    #: Globs of further files that decide whether a trial can be reused.
+    fingerprint: list[str] = []

@@ -1,0 +1,74 @@
+"""What an agent is told about its step, and where it notes what it did."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pytest_harbor.results.trajectory import (
+    Observation,
+    StepMetrics,
+    ToolCall,
+    ToolResult,
+    TrajectoryStep,
+)
+from pytest_harbor.results.trial import now
+from pytest_harbor.tasks.config import McpServer
+from pytest_harbor.tasks.step import Step
+from pytest_harbor.tasks.task import Task
+from pytest_harbor.tasks.variables import HostVariables
+
+
+@dataclass
+class AgentContext:
+    task: Task
+    step: Step
+    instruction: str
+    #: The trial's `agent/` folder on the host. /logs/agent is copied into it after the run.
+    logs_dir: Path
+    #: The container's folder of skills, if there are any.
+    skills_dir: str | None
+    variant_servers: list[McpServer]
+    variables: HostVariables
+    recorded: list[TrajectoryStep] = field(default_factory=list)
+
+    @property
+    def mcp_servers(self) -> list[McpServer]:
+        """The task's servers, unless the variant has one of the same name, then the variant's."""
+        replaced = {server.name for server in self.variant_servers}
+        return [
+            self.variables.expand_headers(server, self.task.config_file)
+            for server in self.task.config.environment.mcp_servers
+            if server.name not in replaced
+        ] + self.variant_servers
+
+    def record(
+        self,
+        message: str = "",
+        *,
+        tool: str | None = None,
+        arguments: Mapping[str, Any] | None = None,
+        result: str | None = None,
+        input_tokens: int | None = None,
+        output_tokens: int | None = None,
+        cost_usd: float | None = None,
+    ) -> None:
+        """Add one turn, with at most one tool call, to the trajectory."""
+        if not self.recorded:
+            self.recorded.append(TrajectoryStep(step_id=1, source="user", message=self.instruction))
+        number = len(self.recorded) + 1
+        step = TrajectoryStep(
+            step_id=number, source="agent", message=message, timestamp=now().isoformat()
+        )
+        if tool is not None:
+            call_id = f"call-{number}"
+            given = dict(arguments or {})
+            step.tool_calls = [ToolCall(tool_call_id=call_id, function_name=tool, arguments=given)]
+            step.observation = Observation(
+                results=[ToolResult(source_call_id=call_id, content=result)]
+            )
+        if (input_tokens, output_tokens, cost_usd) != (None, None, None):
+            step.metrics = StepMetrics(
+                prompt_tokens=input_tokens, completion_tokens=output_tokens, cost_usd=cost_usd
+            )
+        self.recorded.append(step)

@@ -1,0 +1,14 @@
+"""The agent that does nothing. A sound verifier does not pass it."""
+
+from pytest_harbor.agents.base import Agent
+from pytest_harbor.agents.context import AgentContext
+from pytest_harbor.environments.base import Environment
+from pytest_harbor.tasks.task import Task
+
+
+class Nop(Agent):
+    def check_task(self, task: Task) -> None:
+        """Any task will do."""
+
+    def run(self, instruction: str, environment: Environment, context: AgentContext) -> None:
+        pass

@@ -1,0 +1,40 @@
+"""The agent that runs the task's own solution."""
+
+from pytest_harbor.agents.base import Agent
+from pytest_harbor.agents.context import AgentContext
+from pytest_harbor.environments.base import AGENT_LOGS, Environment
+from pytest_harbor.environments.packing import Parcel
+from pytest_harbor.errors import CannotRunError, TaskError
+from pytest_harbor.tasks import files
+from pytest_harbor.tasks.task import Task
+
+SOLUTION = "/solution"
+SCRIPT = "solve.sh"
+OUTPUT_FILE = "oracle.txt"
+EXIT_CODE_FILE = "exit-code.txt"
+
+
+class Oracle(Agent):
+    def check_task(self, task: Task) -> None:
+        for step in task.steps:
+            script = step.solution / SCRIPT
+            if not script.exists():
+                raise CannotRunError(f"the oracle has no solution to run: {script} is missing")
+            if SCRIPT not in dict(files.uploadable(step.solution, task.path)):
+                raise TaskError(f"{script} is excluded by {files.IGNORE_FILE}; the oracle needs it")
+        self._env(task)
+
+    def run(self, instruction: str, environment: Environment, context: AgentContext) -> None:
+        parcel = Parcel()
+        parcel.add_scripts(
+            SOLUTION, files.uploadable(context.step.solution, context.task.path), SCRIPT
+        )
+        environment.deliver(parcel)
+        # To a file, since a server that the script leaves behind would die with our pipe.
+        command = f"{SOLUTION}/{SCRIPT} > {AGENT_LOGS}/{OUTPUT_FILE} 2>&1"
+        if code := environment.exec(command, env=self._env(context.task)).return_code:
+            (context.logs_dir / EXIT_CODE_FILE).write_text(str(code))
+
+    def _env(self, task: Task) -> dict[str, str]:
+        own = self.host.variables.expand(task.config.solution.env, task.config_file)
+        return {"DEBIAN_FRONTEND": "noninteractive"} | own

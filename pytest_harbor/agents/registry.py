@@ -1,0 +1,86 @@
+"""Turns `NAME[@MODEL]` into an agent."""
+
+import inspect
+from functools import cache, cached_property
+from typing import Any
+
+from pytest_harbor import loading
+from pytest_harbor.agents.base import Agent
+from pytest_harbor.agents.command import CommandAgent
+from pytest_harbor.agents.config import AgentConfig
+from pytest_harbor.environments.base import Host
+from pytest_harbor.errors import ConfigError, TaskError
+from pytest_harbor.tasks.toml import read_toml, validate
+
+ENTRY_POINTS = "pytest_harbor.agents"
+
+_COMMAND = f"{CommandAgent.__module__}:{CommandAgent.__name__}"
+
+
+class Agents:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._file = host.settings.root / "pyproject.toml"
+        self._resolve = cache(self._resolve_anew)
+
+    def create(self, name: str) -> Agent:
+        kind, config = self._resolve(name)
+        return kind(config, self._host)
+
+    def _resolve_anew(self, name: str) -> tuple[type[Agent], AgentConfig]:
+        try:
+            config = self._config(name)
+        except TaskError as error:
+            raise ConfigError(str(error)) from None
+        return self._class(config.agent), config
+
+    @cached_property
+    def _variants(self) -> dict[str, Any]:
+        project = read_toml(self._file) if self._file.is_file() else {}
+        return dict(project.get("tool", {}).get("pytest-harbor", {}).get("agents", {}))
+
+    def _config(self, name: str) -> AgentConfig:
+        base, at, model = name.partition("@")
+        if at and not model:
+            raise ConfigError(f"the agent {name!r} lacks a model after the @")
+        source = f"{self._file} [tool.pytest-harbor.agents.{base}]"
+        table = self._variants.get(base, {"agent": base})
+        if not isinstance(table, dict) or ("agent" in table) == ("command" in table):
+            raise ConfigError(f"{source} must be a table with either `agent` or `command`")
+        stated = {"agent": _COMMAND} | table | {"name": name} | ({"model": model} if at else {})
+        config = validate(AgentConfig, stated, source)
+
+        root = self._host.settings.root
+        upload = {root / path: target for path, target in config.upload.items()}
+        skills = [root / path for path in config.skills]
+        for path in (*upload, *(skill / "SKILL.md" for skill in skills)):
+            if not path.exists():
+                raise ConfigError(f"{source} needs {path}, which does not exist")
+        # The user wrote the variant, so the variables that it names need no --harbor-pass-env.
+        variables = self._host.variables.passing_all()
+        resolved = {
+            "upload": upload,
+            "skills": skills,
+            "env": variables.expand(config.env, source),
+            "mcp_servers": [variables.expand_headers(each, source) for each in config.mcp_servers],
+        }
+        return config.model_copy(update=resolved)
+
+    def _class(self, name: str) -> type[Agent]:
+        try:
+            kind = loading.load(name, ENTRY_POINTS, self._host.settings.root)
+        except (ImportError, AttributeError, ValueError, SyntaxError) as error:
+            raise ConfigError(
+                f"the agent {name} cannot be imported from {self._host.settings.root}: {error}"
+            ) from None
+        if kind is None:
+            known = ", ".join([*loading.registered(ENTRY_POINTS), *self._variants])
+            raise ConfigError(
+                f"there is no agent {name!r}. Choose one of {known}, give module:Class, or define"
+                f" [tool.pytest-harbor.agents.{name}] in {self._file}."
+            )
+        if not (isinstance(kind, type) and issubclass(kind, Agent)) or inspect.isabstract(kind):
+            raise ConfigError(f"{name} must subclass pytest_harbor.Agent and define run()")
+        if inspect.iscoroutinefunction(kind.run):
+            raise ConfigError(f"{name}.run must be a plain function, not async")
+        return kind

@@ -1,0 +1,28 @@
+"""`pytest-harbor prune`."""
+
+import click
+
+_DAY_SEC = 24 * 60 * 60
+
+
+@click.command()
+@click.option(
+    "--older-than",
+    "days",
+    type=click.FloatRange(min=0),
+    default=14,
+    show_default=True,
+    metavar="DAYS",
+    help="Count as stale what no run has used for this long.",
+)
+def prune(days: float) -> None:
+    """Remove the stale images and caches that pytest-harbor made.
+
+    An image is also stale once its task has changed or is gone.
+    """
+    from pytest_harbor.environments.docker.pruning import prune_images
+
+    removed = prune_images(days * _DAY_SEC)
+    for name in removed:
+        click.echo(f"removed {name}")
+    click.echo(f"{len(removed)} stale image{'' if len(removed) == 1 else 's'} removed")

@@ -1,0 +1,33 @@
+"""The entry point. Every pytest run imports it, so the work is in modules that `activate` loads."""
+
+import pytest
+
+from pytest_harbor.plugin import fixtures, hookspecs, options, shield
+
+
+def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
+    pluginmanager.add_hookspecs(hookspecs)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    options.declare(parser)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> None:
+    options.refuse_detached_paths(args, early_config.known_args_namespace.file_or_dir)
+    shield.guard_conftests(early_config.pluginmanager)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers",
+        "harbor(task, agents=None, trials=None, instruction=None, verify=True):"
+        " run the test against a Harbor task, given by its path from the rootdir",
+    )
+    config.pluginmanager.register(shield, "harbor-shield")
+    config.pluginmanager.register(fixtures, "harbor-fixtures")
+    if options.starts_trials(config):
+        from pytest_harbor.plugin.activation import activate
+
+        activate(config)

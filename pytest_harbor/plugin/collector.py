@@ -1,0 +1,115 @@
+"""Turns tasks, and tests with the `harbor` marker, into one item for each agent and trial."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pytest
+
+from pytest_harbor.errors import TaskWarning
+from pytest_harbor.plugin.marker import Marker
+from pytest_harbor.plugin.outcomes import require_pass
+from pytest_harbor.plugin.run import Run
+from pytest_harbor.plugin.shield import SealedFolder
+from pytest_harbor.tasks.task import Task
+from pytest_harbor.trials.trial import HarborResult
+
+_SLOT = "_harbor_slot"
+
+
+class Slot(NamedTuple):
+    agent: str
+    number: int
+
+    def __str__(self) -> str:
+        # Brackets would break --lf, and "::" would end the item's name.
+        return f"{self.agent}-{self.number}".replace("[", "(").replace("]", ")")
+
+
+class TrialItem(pytest.Function):
+    """A collected trial. A `Function`, since only those are given fixtures."""
+
+    file: "TaskFile"
+    slot: Slot
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, f"{self.file.task.name} {self.name}"
+
+
+class TaskFile(pytest.File):
+    def __init__(self, *, task: Task, slots: list[Slot], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.task = task
+        self.slots = slots
+        self.extra_keyword_matches.update(task.keywords)
+
+    def collect(self) -> Iterator[TrialItem]:
+        if self.task.load_error and self.config.option.collectonly:
+            self.warn(TaskWarning(self.task.load_error))
+        for slot in self.slots:
+            item = TrialItem.from_parent(self, name=str(slot), callobj=_trial)
+            item.file, item.slot = self, slot
+            item.add_marker("harbor")
+            yield item
+
+
+def _trial(request: pytest.FixtureRequest, harbor_result: HarborResult) -> None:
+    require_pass(request.node, harbor_result)
+
+
+def slot_of(item: pytest.Item) -> Slot | None:
+    if isinstance(item, TrialItem):
+        return item.slot
+    slot: Slot | None = item.callspec.params.get(_SLOT) if hasattr(item, "callspec") else None
+    return slot
+
+
+class Collector:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        #: Every task that was found, selected or not, by node id.
+        self.files: dict[str, TaskFile] = {}
+
+    def collect_task(self, folder: SealedFolder) -> Iterable[TaskFile]:
+        task = self._run.task(folder.path)
+        # pytest's own id for a file outside the rootdir can be the same for several tasks.
+        node_id = Path(os.path.relpath(task.config_file, folder.config.rootpath)).as_posix()
+        slots = self._slots(task, node_id)
+        self.files[node_id] = TaskFile.from_parent(
+            folder, path=task.config_file, nodeid=node_id, task=task, slots=slots
+        )
+        return [self.files[node_id]]
+
+    def _slots(self, task: Task, node_id: str) -> list[Slot]:
+        settings = self._run.settings
+        if earlier := self._run.regraded:
+            recorded = earlier.of_task(task.name) or earlier.of_task(os.path.dirname(node_id))
+            slots = (Slot(trial.agent, trial.number) for trial in recorded)
+            return [slot for slot in slots if slot.agent in settings.agents or not settings.agents]
+        return _product(settings.agents, settings.trials)
+
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        if _SLOT not in metafunc.fixturenames:
+            return
+        settings, marker = self._run.settings, Marker.of(metafunc.definition)
+        named = bool(metafunc.config.getoption("harbor_agents"))
+        agents = marker.chosen_agents(settings.agents, named_in_option=named)
+        slots = [] if settings.regrade else _product(agents, marker.trials or settings.trials)
+        skip = pytest.mark.skip(reason="none of this test's agents is part of the run")
+        cases = [pytest.param(slot, id=str(slot)) for slot in slots]
+        metafunc.parametrize(_SLOT, cases or [pytest.param(None, id="no-agent", marks=skip)])
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        """Trials have timeouts and retries of their own, which other plugins must not cut across."""
+        if not item.get_closest_marker("harbor"):
+            return
+        has_plugin = item.config.pluginmanager.has_plugin
+        if has_plugin("timeout") and not item.get_closest_marker("timeout"):
+            item.add_marker(pytest.mark.timeout(0))
+        if has_plugin("rerunfailures") and isinstance(item, TrialItem):
+            item.add_marker(pytest.mark.flaky(reruns=0))
+
+
+def _product(agents: Iterable[str], trials: int) -> list[Slot]:
+    return [Slot(agent, number) for agent in agents for number in range(1, trials + 1)]

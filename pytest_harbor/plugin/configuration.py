@@ -1,0 +1,74 @@
+"""Reads the options into `Settings`, and checks them."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_harbor.errors import ConfigError
+from pytest_harbor.plugin.options import OPTIONS, Option
+from pytest_harbor.settings import Settings
+
+#: The lowest value of each number that has one.
+_LOWEST = {
+    "trials": 1,
+    "limit": 1,
+    "retries": 0,
+    "cpus": 0,
+    "memory": 0,
+    "timeout_multiplier": 1e-6,
+}
+
+
+def read_settings(config: pytest.Config) -> Settings:
+    given = {o.field: value for o in OPTIONS if (value := _value(config, o)) is not None}
+    given.setdefault("jobs_dir", config.invocation_params.dir / "jobs")
+    if not config.getoption("harbor_regrade"):
+        given.pop("regrade", None)
+    if "fail_under" in given:
+        given["gates"] = (*given.get("gates", ()), f"mean>={given.pop('fail_under'):.15g}")
+    if "baseline" in given:
+        given["baseline"] = str(given["baseline"])
+    given["env_options"] = dict(map(_key_and_value, given.get("env_options", ())))
+    name = given.get("job_name", "job")
+    if name != Path(name).name or name == "..":
+        raise ConfigError(f"--harbor-job-name={name} must be a plain name; see --harbor-jobs-dir")
+    if "regrade" in given and "reuse" in given:
+        raise ConfigError("--harbor-regrade runs no agent, so --harbor-reuse cannot go with it")
+    return Settings(root=config.rootpath, **given)
+
+
+def _value(config: pytest.Config, option: Option) -> Any:
+    """From the command line, else the configuration file. Paths start where they were written."""
+    source, base = option.flag, config.invocation_params.dir
+    try:
+        value = config.getoption(f"harbor_{option.field}")
+        if value == "":
+            raise ValueError("it is empty")
+        for name in option.ini_names if value is None else ():
+            if (stated := config.getini(name)) not in (None, "", []):
+                source, base, value = name, config.rootpath, stated
+        return None if value is None else _convert(option, value, base)
+    except (ValueError, TypeError) as error:
+        raise ConfigError(f"{source} takes {option.metavar}, {option.help}: {error}") from None
+
+
+def _convert(option: Option, value: Any, base: Path) -> Any:
+    if option.kind == "list":
+        return tuple(dict.fromkeys(value))
+    if option.kind == "path" and not value.startswith("agent:"):
+        return (base / Path(value).expanduser()).resolve()
+    if option.kind not in ("int", "float"):
+        return value
+    number = int(value) if option.kind == "int" else float(value)
+    if not math.isfinite(number) or number < _LOWEST.get(option.field, -math.inf):
+        raise ValueError(f"{value} is out of range")
+    return number
+
+
+def _key_and_value(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (key and equals):
+        raise ConfigError(f"--harbor-env-option takes KEY=VALUE, not {text!r}")
+    return key, value

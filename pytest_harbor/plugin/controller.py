@@ -1,0 +1,149 @@
+"""Owns the job folder, from before collection to the exit code. One for each run."""
+
+import time
+from collections.abc import Generator
+from contextlib import suppress
+from typing import Any
+
+import pytest
+
+from pytest_harbor.plugin.console import Console
+from pytest_harbor.plugin.gating import Gating
+from pytest_harbor.plugin.run import Run, usage_errors
+from pytest_harbor.results import harbor_files
+from pytest_harbor.results.job import JobFolder
+from pytest_harbor.results.summary import Summary, TrialRecord
+from pytest_harbor.results.trial import now
+
+_LONG_RUN_SEC = 20
+
+
+class Controller:
+    def __init__(self, config: pytest.Config, run: Run, console: Console) -> None:
+        self._config = config
+        self._run = run
+        self._console = console
+        self._gating = Gating(config, run.settings)
+        for name in run.settings.agents:
+            run.agent(name)  # A misspelt name is refused before anything else happens.
+        self._started = time.monotonic()
+        self._models: dict[str, str | None] = {}
+        self._kept: list[str] = []
+        self._needs_no_score = False
+        self._summary: Summary | None = None
+        self._notes: list[str] = []
+        #: Set once the trials may start.
+        self.plan: Summary | None = None
+        self.records: list[TrialRecord] = []
+
+    @property
+    def _distributed(self) -> bool:
+        return self._config.pluginmanager.has_plugin("dsession")
+
+    def pytest_report_header(self) -> str:
+        settings = self._run.settings
+        agents = ", ".join(settings.agents) or "none for tasks, as harbor_agents is not set"
+        if settings.regrade:
+            return f"harbor: regrading {settings.regrade}, on {settings.env}"
+        return f"harbor: agents {agents}; trials {settings.trials}; on {settings.env}"
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self) -> None:
+        if self._config.option.collectonly:
+            return
+        with usage_errors():
+            self._run.job = JobFolder.create(
+                self._run.settings.jobs_dir, self._run.settings.job_name
+            )
+        self._config.add_cleanup(self._discard_unused_job)
+        if self._distributed:
+            from pytest_harbor.plugin.workers import Workers
+
+            workers = Workers(self._run, self, self._console)
+            self._config.pluginmanager.register(workers, "harbor-workers")
+
+    def begin(self) -> None:
+        """Once the plan is written: make the checks that would otherwise fail every trial."""
+        run = self._run
+        if self.plan or not run.job.plan_file.exists():
+            return
+        plan = Summary.read(run.job.plan_file)
+        trials = [*plan.trials, *plan.test_trials]
+        with usage_errors():
+            self._gating.check_plan(plan)
+            if trials:
+                run.provider.check()
+            for name in dict.fromkeys(trial.agent for trial in trials):
+                agent = run.agent(name)
+                agent.check()
+                self._models[name] = agent.model
+        self.plan = plan
+        files = dict.fromkeys(str(trial.node_id).partition("::")[0] for trial in plan.trials)
+        task_dirs = ((run.settings.root / file).parent for file in files)
+        workers = len(self._config.getoption("tx", None) or "1")
+        harbor_files.write_job_inputs(run.job, run.settings, self._models, task_dirs, workers)
+        harbor_files.write_job_result(run.job, plan, self._models)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        aborts = session.testsfailed and not self._config.option.continue_on_collection_errors
+        if not (self._distributed or self._config.option.collectonly or aborts):
+            self.begin()
+        try:
+            return (yield)
+        finally:
+            if self.plan:
+                self._summary = self._run.job.rebuild_summary(self.records)
+                self._gating.conclude(session, self._summary)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if record := getattr(report, "harbor_record", None):
+            self.records.append(TrialRecord.model_validate_json(record))
+        self._needs_no_score |= getattr(report, "harbor_needs_no_score", False)
+        for how in getattr(report, "harbor_kept", ()):
+            self._kept += [f"kept the container of {report.nodeid}", *how.splitlines()]
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        """Last, so that interrupted trials have been recorded and their workers have ended."""
+        if self._summary is None:
+            return
+        summary = self._summary
+        if session.exitstatus == pytest.ExitCode.INTERRUPTED:
+            summary = self._run.job.rebuild_summary(self.records)
+        trials = [*summary.trials, *summary.test_trials]
+        problem = self._store(summary) if trials else None
+        if not any(t.scored for t in trials) and (summary.trials or not self._needs_no_score):
+            problem = problem or ("no trial was scored" if trials else "no task was selected")
+        if problem:
+            self._notes.append(f"{problem}, so the run cannot pass")
+            session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
+        if trials:
+            self._config.hook.pytest_harbor_job_finished(summary=summary)
+
+    def _store(self, summary: Summary) -> str | None:
+        job = self._run.job
+        summary.finished_at = now()
+        try:
+            summary.write(job.summary_file)
+            harbor_files.write_job_result(job, summary, self._models)
+        except OSError as error:
+            return f"{job.summary_file} could not be written ({error.strerror})"
+        self._notes.append(f"job folder: {job.path}")
+        return None
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        width = self._config.get_terminal_writer().fullwidth
+        lines = [*self._gating.lines(width), *self._kept, *self._notes]
+        is_long = time.monotonic() - self._started > _LONG_RUN_SEC
+        if is_long and len(self.records) > 1 and not self._distributed:
+            lines.append("hint: these trials ran one at a time; -n 4 runs four at once")
+        if lines:
+            terminalreporter.section("harbor")
+        for line in lines:
+            terminalreporter.line(line)
+
+    def _discard_unused_job(self) -> None:
+        if not (self.plan and (self.plan.trials or self.plan.test_trials)):
+            with suppress(OSError):
+                self._run.job.discard()

@@ -1,0 +1,112 @@
+"""The command-line options, and their twins in the configuration file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import pytest
+
+Kind = Literal["text", "path", "list", "flag", "int", "float"]
+
+
+class Option(NamedTuple):
+    #: The field of `Settings`. With `harbor_` before it, the name of the ini twin.
+    field: str
+    flag: str
+    kind: Kind
+    metavar: str
+    help: str
+
+    @property
+    def ini_names(self) -> list[str]:
+        """`harbor_gate` works like `harbor_gates`, since a gate must not be lost to a plural."""
+        like_flag = self.flag.lstrip("-").replace("-", "_")
+        return list(dict.fromkeys([f"harbor_{self.field}", like_flag]))
+
+
+def _option(name: str, kind: Kind, metavar: str, text: str, *, plural: bool = False) -> Option:
+    field = name.replace("-", "_") + ("s" if plural else "")
+    return Option(field, f"--harbor-{name}", kind, metavar, text)
+
+
+OPTIONS = (
+    _option("agent", "list", "NAME[@MODEL]", "run the tasks with this agent", plural=True),
+    _option("trials", "int", "N", "trials of each task and agent (default: 1)"),
+    _option("limit", "int", "N", "run only the first N tasks"),
+    _option("env", "text", "NAME", "where containers run (default: docker)"),
+    _option("env-option", "list", "K=V", "a setting of that provider", plural=True),
+    _option("jobs-dir", "path", "DIR", "where job folders go (default: jobs)"),
+    _option("job-name", "text", "NAME", "the job folder's name (default: the time)"),
+    _option("threshold", "float", "X", "the lowest score that passes (default: 1)"),
+    _option("reward-key", "text", "KEY", "the reward that is the score"),
+    _option("gate", "list", "EXPR", "decide the run by this, as in 'pass@3>=0.8'", plural=True),
+    _option("fail-under", "float", "X", "the gate mean>=X"),
+    _option("baseline", "path", "PATH", "a job, summary.json or agent:NAME to compare with"),
+    _option("reuse", "path", "JOB", "keep JOB's scored trials whose inputs are unchanged"),
+    _option("regrade", "path", "JOB", "run today's separate verifiers on JOB's artifacts"),
+    _option("retries", "int", "N", "further attempts after an outside fault (default: 0)"),
+    _option("timeout-multiplier", "float", "X", "scale every timeout (default: 1)"),
+    _option("cpus", "float", "N", "override the tasks' CPU limit; 0 lifts it"),
+    _option("memory", "int", "MB", "override the tasks' memory limit; 0 lifts it"),
+    _option("pass-env", "list", "GLOB", "host variables that tasks may take"),
+    _option("allow-host-access", "flag", "", "let compose files reach the host"),
+    _option("budget", "float", "USD", "start no trial once the job has spent this much"),
+    _option("shard", "text", "I/N", "run the Ith of N parts of the trials"),
+    _option("dataset", "list", "SOURCE", "a git URL, or name@version in a registry", plural=True),
+    _option("registry", "text", "PATH", "the registry.json, or its URL, for --harbor-dataset"),
+    _option("config", "path", "FILE", "run a Harbor job file"),
+    _option("lint", "flag", "", "check the tasks' files, with no engine"),
+    _option("audit", "flag", "", "try to fool the tasks' verifiers"),
+    _option("stream", "flag", "", "show the agents' steps as they happen"),
+    _option("phoenix", "text", "URL", "publish the job to this Phoenix server"),
+    _option("phoenix-dataset", "text", "NAME", "the dataset there that holds the tasks"),
+    _option("keep", "flag", "", "keep the containers of failed trials"),
+)
+
+#: Only these start trials, and only from the command line.
+_STARTERS = ("harbor", "harbor_agents", "harbor_regrade")
+
+
+def declare(parser: pytest.Parser) -> None:
+    group = parser.getgroup("harbor", "Harbor tasks")
+    group.addoption("--harbor", action="store_true", help="run the tasks with harbor_agents")
+    ini_types: dict[Kind, str] = {"list": "linelist", "flag": "bool"}
+    if pytest.version_tuple >= (9,):  # Where [tool.pytest] tables hold real numbers.
+        ini_types |= {"int": "int", "float": "float"}
+    for option in OPTIONS:
+        takes = {
+            "action": "append" if option.kind == "list" else "store",
+            "metavar": option.metavar,
+        }
+        how = {"action": "store_true"} if option.kind == "flag" else takes
+        text = option.help + (" (repeatable)" if option.kind == "list" else "")
+        group.addoption(option.flag, dest=f"harbor_{option.field}", default=None, help=text, **how)
+        for name in option.ini_names:
+            kind = ini_types.get(option.kind, "string")
+            parser.addini(name, f"as {option.flag}", type=kind, default=None)  # type: ignore[arg-type]
+
+
+def starts_trials(config: pytest.Config) -> bool:
+    if any(config.getoption(name) for name in _STARTERS):
+        return not (config.option.help or config.getoption("markers", False))
+    typed = config.invocation_params.args
+    if any(str(word).startswith(("--harbor-gate", "--harbor-fail-under")) for word in typed):
+        raise pytest.UsageError("a gate needs trials: add --harbor-agent=NAME or --harbor")
+    return False
+
+
+def refuse_detached_paths(args: Sequence[str], positional: Sequence[str]) -> None:
+    """Before it knows our options, pytest takes such a value for a test path.
+
+    It then looks for the configuration there, and may find another one, with other gates.
+    """
+    flags = {option.flag for option in OPTIONS if option.kind != "flag"}
+    for flag, value in zip(args, args[1:], strict=False):  # noqa: RUF007
+        misleads = flag in flags and (not positional or flag == "--harbor-baseline")
+        if misleads and os.path.exists(value):
+            raise pytest.UsageError(
+                f"write {flag}={value}, with an equals sign: after a space,"
+                " pytest takes the path for its rootdir and may load another configuration"
+            )

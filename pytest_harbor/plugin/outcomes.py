@@ -1,0 +1,80 @@
+"""Tells pytest how a trial ended, in words about the trial and never with our traceback."""
+
+import os
+from typing import NoReturn
+
+import pytest
+
+from pytest_harbor.agents.oracle import EXIT_CODE_FILE, OUTPUT_FILE
+from pytest_harbor.results.outcome import is_voided
+from pytest_harbor.results.summary import TrialRecord
+from pytest_harbor.text import file_tail, printable
+from pytest_harbor.trials import verification
+from pytest_harbor.trials.trial import HarborResult
+
+#: On an item whose misses a gate judges, so that they do not fail the run themselves.
+GATED = pytest.StashKey[bool]()
+
+
+def require_evidence(item: pytest.Item, result: HarborResult) -> None:
+    """An unscored trial is an error or a skip, unless it was never to be verified."""
+    record = result.record
+    if record.status == "skipped" and is_voided(result.details):
+        _yield_to_gate(item, f"unscored: {record.reason}")
+        pytest.skip(str(record.reason))
+    if record.status == "error":
+        cause = result.error if is_voided(result.details) else None
+        lines = [cause or str(record.reason)]
+        if record.reason and record.reason.partition("\n")[0] not in lines[0]:
+            lines.append(record.reason.rpartition("; ")[2])
+        _fail(item, result, f"unscored: {_short(record)}", lines)
+
+
+def require_pass(item: pytest.Item, result: HarborResult) -> None:
+    if result.passed:
+        return
+    record, step = result.record, result.last_step_folder
+    rewards = ", ".join(f"{key} {value:g}" for key, value in record.rewards.items())
+    headline = f"score {record.score:g} does not pass ({rewards})"
+    if list(record.rewards) == ["reward"]:
+        headline = f"{rewards} does not pass"
+    if not record.all_steps_ran:
+        headline += f"; it stopped after the step {step.name}, and later steps count as 0"
+    headline = "; ".join(filter(None, [headline, _short(record)]))
+    lines = [headline]
+    if result.error and "\n" in result.error:
+        lines.append(result.error.partition("\n")[2])
+    if (step / "agent" / EXIT_CODE_FILE).is_file() and (step / "agent" / OUTPUT_FILE).is_file():
+        code = file_tail(step / "agent" / EXIT_CODE_FILE, lines=1).strip()
+        lines += [f"solve.sh exited with code {code}:", file_tail(step / "agent" / OUTPUT_FILE, 10)]
+    lines += [
+        "The verifier's output ends:",
+        file_tail(step / "verifier" / verification.OUTPUT_FILE),
+    ]
+    _fail(item, result, headline, lines)
+
+
+def properties(result: HarborResult) -> list[tuple[str, object]]:
+    """For JUnit."""
+    rewards = [
+        (key if key == "reward" else f"reward.{printable(key)}", value)
+        for key, value in result.rewards.items()
+    ]
+    score = [] if result.score is None else [("score", result.score)]
+    return [*score, *rewards, ("trial_folder", str(result.folder))]
+
+
+def _short(record: TrialRecord) -> str:
+    return ": ".join(filter(None, [record.error, record.reason]))
+
+
+def _fail(item: pytest.Item, result: HarborResult, headline: str, lines: list[str]) -> NoReturn:
+    here = item.config.invocation_params.dir
+    folder = os.path.relpath(result.folder) if here in result.folder.parents else result.folder
+    _yield_to_gate(item, f"{headline} ({folder})")
+    pytest.fail(printable("\n".join([*lines, f"Trial folder: {folder}"])), pytrace=False)
+
+
+def _yield_to_gate(item: pytest.Item, reason: str) -> None:
+    if item.stash.get(GATED, False):
+        pytest.xfail(printable(reason))

@@ -1,0 +1,54 @@
+"""What each process of a run holds."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, cached_property
+from pathlib import Path
+
+import pytest
+
+from pytest_harbor.agents.base import Agent
+from pytest_harbor.agents.config import AgentConfig
+from pytest_harbor.agents.registry import Agents
+from pytest_harbor.environments.base import Host, Provider, load_provider
+from pytest_harbor.errors import ConfigError
+from pytest_harbor.masking import Secrets
+from pytest_harbor.results.job import JobFolder
+from pytest_harbor.settings import Settings
+from pytest_harbor.tasks.task import Task
+from pytest_harbor.tasks.variables import HostVariables
+from pytest_harbor.trials.earlier import EarlierJob
+from pytest_harbor.trials.regrade import RecordedAgent
+
+
+class Run:
+    #: Made by the controller, and never under --collect-only.
+    job: JobFolder
+
+    def __init__(self, settings: Settings, job_id: str, announce: Callable[[str], None]) -> None:
+        self.settings = settings
+        self.secrets = Secrets()
+        self.host = Host(settings, HostVariables(settings.pass_env, self.secrets), job_id, announce)
+        self.task: Callable[[Path], Task] = cache(Task.load)
+        self._agents = Agents(self.host)
+        reuse, regrade = settings.reuse, settings.regrade
+        self.reusable = EarlierJob(reuse, "--harbor-reuse") if reuse else None
+        self.regraded = EarlierJob(regrade, "--harbor-regrade") if regrade else None
+
+    @cached_property
+    def provider(self) -> Provider:
+        return load_provider(self.host)
+
+    def agent(self, name: str) -> Agent:
+        if self.regraded:
+            model = name.partition("@")[2] or None
+            return RecordedAgent(AgentConfig(name=name, agent=name, model=model), self.host)
+        return self._agents.create(name)
+
+
+@contextmanager
+def usage_errors() -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        raise pytest.UsageError(str(error)) from None

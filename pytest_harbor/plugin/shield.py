@@ -1,0 +1,67 @@
+"""Keeps the code in task and job folders off the host. This is active in every pytest run."""
+
+from collections.abc import Generator, Iterable
+from fnmatch import fnmatch
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Protocol
+
+import pytest
+
+from pytest_harbor.tasks.discovery import is_job, is_task, is_untrusted
+
+
+class TaskCollection(Protocol):
+    def __call__(self, folder: "SealedFolder") -> Iterable[pytest.Collector]: ...
+
+
+#: Set when the run has a use for tasks.
+COLLECT_TASK = pytest.StashKey[TaskCollection]()
+
+
+class SealedFolder(pytest.Directory):
+    """pytest never looks inside. A task yields its trials, and anything else nothing."""
+
+    def collect(self) -> Iterable[pytest.Collector]:
+        collect_task = self.config.stash.get(COLLECT_TASK, None)
+        if collect_task and is_task(self.path) and not any(map(is_job, self.path.parents)):
+            return collect_task(self)
+        return ()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collect_directory(path: Path, parent: pytest.Collector) -> SealedFolder | None:
+    # Below the topmost folder, every ancestor has been through here already.
+    is_top = isinstance(parent, pytest.Session)
+    sealed = is_untrusted(path) if is_top else is_task(path) or is_job(path)
+    return SealedFolder.from_parent(parent, path=path) if sealed else None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_ignore_collect(
+    collection_path: Path, config: pytest.Config
+) -> Generator[None, bool | None, bool | None]:
+    """pytest skips folders named `build` or `dist`, but a task of that name is still a task."""
+    ignored = yield
+    name = collection_path.name
+    if not ignored or COLLECT_TASK not in config.stash or name.startswith("."):
+        return ignored
+    by_name = any(fnmatch(name, pattern) for pattern in config.getini("norecursedirs"))
+    by_user = collection_path in [Path(each).absolute() for each in config.option.ignore or ()]
+    return by_user or not (by_name and is_task(collection_path))
+
+
+def guard_conftests(manager: pytest.PytestPluginManager) -> None:
+    """Make pytest skip each `conftest.py` in a task or job folder.
+
+    Arguments, `testpaths`, the working directory and collection all lead to such files, most of
+    them before any hook. They all end in this one private method.
+    """
+    import_conftest = manager._importconftest
+
+    def guarded(path: Path, *args: Any, **kwargs: Any) -> ModuleType:
+        if is_untrusted(path.parent) or is_untrusted(path.parent.resolve()):
+            return ModuleType("conftest")
+        return import_conftest(path, *args, **kwargs)
+
+    manager._importconftest = guarded  # type: ignore[method-assign,assignment]

@@ -1,0 +1,1 @@
+"""One trial. `runner` decides whether and how often it runs; `lifecycle` lists its phases."""

@@ -1,0 +1,143 @@
+"""Sets the agent up, runs it on a step, and takes its logs."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from pytest_harbor.agents.base import TRAJECTORY_FILE
+from pytest_harbor.agents.context import AgentContext
+from pytest_harbor.environments.base import AGENT_LOGS, Environment
+from pytest_harbor.environments.deadline import within
+from pytest_harbor.environments.packing import Parcel
+from pytest_harbor.environments.unpacking import Download
+from pytest_harbor.errors import (
+    AgentSetupTimeoutError,
+    AgentTimeoutError,
+    ConfigError,
+    DownloadLimitError,
+    EngineError,
+    StepSetupError,
+)
+from pytest_harbor.results.trajectory import Trajectory
+from pytest_harbor.tasks import files, scripts
+from pytest_harbor.tasks.step import Step
+from pytest_harbor.text import tail
+from pytest_harbor.trials.agent_view import AgentView
+from pytest_harbor.trials.trial import Trial
+
+_SETUP_TIMEOUT_SEC = 360
+_DEFAULT_SKILLS_DIR = "/runtime/skills"
+
+
+def context_for(trial: Trial, step: Step) -> AgentContext:
+    config, table = trial.agent.config, trial.task.config.environment
+    instruction = step.instruction if trial.instruction is None else trial.instruction
+    return AgentContext(
+        task=trial.task,
+        step=step,
+        instruction="\n\n".join(filter(None, [instruction, config.extra_instruction])),
+        logs_dir=trial.step_folder(step) / "agent",
+        variant_servers=config.mcp_servers,
+        variables=trial.host.variables,
+        skills_dir=table.skills_dir or (_DEFAULT_SKILLS_DIR if config.skills else None),
+    )
+
+
+def set_up(trial: Trial, environment: Environment, context: AgentContext) -> None:
+    config = trial.agent.config
+    skills = {f"{context.skills_dir}/{skill.name}": skill for skill in config.skills}
+    if skills:
+        environment.replace_dirs(dict.fromkeys(skills, 0o755))
+    if uploads := [*skills.items(), *((target, path) for path, target in config.upload.items())]:
+        environment.deliver(_parcel_of(environment, uploads))
+    view = AgentView(environment, context.step.agent_user, config.env)
+    limit = trial.host.settings.scaled(_SETUP_TIMEOUT_SEC)
+    late = AgentSetupTimeoutError(f"the set-up of {config.name} took more than {limit:g} s")
+    try:
+        within(limit, lambda: trial.agent.setup(view, context), late)
+    finally:
+        view.shut()
+
+
+def _parcel_of(environment: Environment, uploads: list[tuple[str, Path]]) -> Parcel:
+    parcel = Parcel()
+    for target, path in uploads:
+        target, path = environment.absolute(target), path.resolve()
+        if path.is_dir():
+            parcel.add_tree(target, path)
+        elif scripts.is_script(path):
+            parcel.add_bytes(target, scripts.repaired(path), 0o755)
+        else:
+            parcel.add_path(target, path)
+    return parcel
+
+
+def prepare_workdir(trial: Trial, environment: Environment, step: Step) -> None:
+    """Merge a step's workdir/ into the working directory, and run its setup.sh."""
+    if step.workdir_files is None:
+        return
+    parcel = Parcel()
+    for name, source in files.uploadable(step.workdir_files, trial.task.path):
+        if name == "setup.sh":
+            parcel.add_bytes(environment.absolute(name), scripts.repaired(source), 0o755)
+        else:
+            parcel.add_path(environment.absolute(name), source)
+    environment.deliver(parcel)
+    if not (step.workdir_files / "setup.sh").is_file():
+        return
+    # Through a file, since a server that the script leaves behind would die with our pipe.
+    log = f"{AGENT_LOGS}/.setup.txt"
+    command = f"bash ./setup.sh > {log} 2>&1; code=$?; cat {log}; rm {log}; exit $code"
+    done = environment.exec(command, user=step.agent_user)
+    if done.return_code:
+        output = tail(environment.secrets.mask(done.stdout + done.stderr).encode())
+        script = step.workdir_files / "setup.sh"
+        raise StepSetupError(f"{script} exited with code {done.return_code}:\n{output}")
+
+
+def run(trial: Trial, environment: Environment, context: AgentContext) -> None:
+    """Raises AgentTimeoutError only once all of the agent's processes are dead."""
+    step = context.step
+    view = AgentView(environment, step.agent_user, trial.agent.config.env)
+    limit = step.agent_timeout_sec and trial.host.settings.scaled(step.agent_timeout_sec)
+    late = AgentTimeoutError(f"the agent was stopped at its timeout of {limit or 0:g} s")
+    try:
+        within(limit, lambda: trial.agent.run(context.instruction, view, context), late)
+    except AgentTimeoutError:
+        view.kill_agent()
+        raise
+    finally:
+        view.shut()
+
+
+def take_logs(trial: Trial, environment: Environment, source: str, target: Path) -> None:
+    """Copy a folder of logs. What an agent did to it is noted, and costs no result."""
+    download = Download(target, environment.secrets, cut=True)
+    target.mkdir(parents=True, exist_ok=True)
+    try:
+        environment.download(source, download)
+    except FileNotFoundError:
+        trial.log(f"{source} no longer exists")
+    except DownloadLimitError as error:
+        trial.log(f"{source} was copied only in part: {error}")
+    if download.dropped:
+        trial.log(f"left out of {source} as unsafe: {download.dropped[:20]}")
+
+
+def take_trajectory(
+    trial: Trial, environment: Environment, context: AgentContext
+) -> Trajectory | None:
+    """The agent's own account if it gives one, else the file that it left in its logs."""
+    path = context.logs_dir / TRAJECTORY_FILE
+    if trajectory := trial.agent.trajectory(context):
+        content = environment.secrets.mask(trajectory.to_json()).encode()
+        if not path.is_dir():
+            path.unlink(missing_ok=True)
+            path.write_bytes(content)
+        with suppress(EngineError):  # If the container is gone, the verifier will say so.
+            environment.write_file(f"{AGENT_LOGS}/{TRAJECTORY_FILE}", content)
+        return trajectory
+    try:
+        return Trajectory.read(path) if path.is_file() else None
+    except ConfigError as error:
+        trial.log(f"cost and tool calls are unknown, since {error}")
+        return None

@@ -1,0 +1,47 @@
+"""An earlier job, whose trials are reused or graded again."""
+
+import os
+import shutil
+from pathlib import Path
+
+from pytest_harbor.errors import ConfigError
+from pytest_harbor.results.job import JobFolder
+from pytest_harbor.results.sources import load_summary
+from pytest_harbor.results.summary import TrialRecord
+
+
+class EarlierJob:
+    def __init__(self, path: Path, option: str) -> None:
+        if not path.is_dir():
+            raise ConfigError(f"{option}={path} must be a job folder, with its trials' files")
+        self.job = JobFolder(path)
+        self._trials: dict[str, dict[tuple[str, int], TrialRecord]] = {}
+        for trial in load_summary(path).trials:
+            self._trials.setdefault(trial.task, {})[trial.agent, trial.number] = trial
+
+    def of_task(self, name: str) -> list[TrialRecord]:
+        return list(self._trials.get(name, {}).values())
+
+    def counterpart(self, planned: TrialRecord) -> TrialRecord | None:
+        """The earlier trial of the same task, agent and number."""
+        return self._trials.get(planned.task, {}).get((planned.agent, planned.number))
+
+    def folder(self, trial: TrialRecord) -> Path:
+        return self.job.path / Path(str(trial.folder)).name
+
+
+def copy_within(source: Path, target: Path) -> None:
+    """Copy a folder, less any link that leads out of it and anything that is not a file."""
+    root = source.resolve()
+
+    def unsafe(parent: str, names: list[str]) -> list[str]:
+        return [name for name in names if not _is_safe(Path(parent, name), root)]
+
+    shutil.copytree(source, target, symlinks=True, ignore=unsafe, dirs_exist_ok=True)
+
+
+def _is_safe(path: Path, root: Path) -> bool:
+    if not path.is_symlink():
+        return path.is_file() or path.is_dir()
+    inside = Path(os.path.realpath(path)).is_relative_to(root)
+    return inside and not os.path.isabs(os.readlink(path))

@@ -1,0 +1,26 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from project import Project
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def project(pytester, monkeypatch):
+    """An empty folder in which to write tasks and run pytest, as a user would."""
+    monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
+    monkeypatch.setenv("COLUMNS", "200")
+    for name, value in _OUTSIDE.items():
+        monkeypatch.setenv(name, value)
+    return Project(pytester)
+
+
+# pytester moves HOME, but the engine is found through it and image builds are locked there.
+_OUTSIDE = {
+    "DOCKER_CONFIG": os.environ.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker"),
+    "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"),
+}
