@@ -19,6 +19,7 @@ from runners import BareDocker, Harbor, InspectHarbor, PytestHarbor, Run, Runner
 from scenarios import SCENARIOS, write_task
 
 NO_TELEMETRY = {"HARBOR_TELEMETRY": "0", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+CACHE_BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}
 
 
 def program(name: str) -> str:
@@ -55,7 +56,7 @@ def time_run(runner: Runner, task: Path, trials: int, concurrency: int) -> float
     process = subprocess.run(
         runner.command(run),
         cwd=task.parent,
-        env=os.environ | NO_TELEMETRY,
+        env=os.environ | NO_TELEMETRY | CACHE_BYTECODE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
