@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from summaries import job
 
 from pytest_harbor.cli import main
 from pytest_harbor.results.merging import merge
 from pytest_harbor.results.sources import load_summary
 from pytest_harbor.results.summary import PassRule
+from summaries import job
 
 
 @pytest.fixture(autouse=True)

@@ -19,7 +19,12 @@ _GATE_FILE = "harbor-gate"
 #: A table of more tasks keeps its worst ones, unless -v is given.
 _MOST_ROWS = 30
 _PHASES: tuple[Literal["setup", "call", "teardown"], ...] = ("setup", "call", "teardown")
-_PICKS_BY_OUTCOME = {"lf": "--lf", "stepwise": "--sw", "stepwise_skip": "--sw-skip"}
+_PICKS_BY_OUTCOME = {
+    "lf": "--lf",
+    "stepwise": "--sw",
+    "stepwise_skip": "--sw-skip",
+    "stepwise_reset": "--sw-reset",
+}
 
 
 class Gating:
@@ -34,22 +39,15 @@ class Gating:
                 )
         self._baseline = load_baseline(settings.baseline)
         check_baseline(self._gates, self._baseline)
-        self._plan_refused = False
         self._card: Scorecard | None = None
         self._warning: str | None = None
 
     def check_plan(self, plan: Summary) -> None:
         """Raise ConfigError if the gates or the baseline do not fit the planned trials."""
-        try:
-            Scorecard(plan, self._gates, self._baseline)
-        except ConfigError:
-            self._plan_refused = True
-            raise
+        Scorecard(plan, self._gates, self._baseline)
 
     def conclude(self, session: pytest.Session, summary: Summary) -> None:
         """Report each gate as a test, so that only a pass leaves the exit code at 0."""
-        if self._plan_refused or self._config.getoption("collectonly"):
-            return
         self._card = card = Scorecard(summary, self._gates, self._baseline)
         session.testscollected += len(card.verdicts)
         for verdict in card.verdicts:

@@ -3,10 +3,10 @@ from fractions import Fraction
 
 import pytest
 from markdown_it import MarkdownIt
-from summaries import card, job, using
 
 from pytest_harbor.reports import data, markdown, step_summary, terminal
 from pytest_harbor.reports.figures import number
+from summaries import card, job, using
 
 
 def text(scorecard, width=200, most_rows=None):

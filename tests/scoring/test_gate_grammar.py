@@ -58,7 +58,7 @@ def test_a_repeated_gate_counts_once():
 PIECES = ["each ", "delta(", "mean", "sum(", "mean(", "pass@", "2", ")", ">=", "<", "-.5", "é", " "]
 
 
-@settings(derandomize=True, max_examples=300, database=None, deadline=None)
+@settings(max_examples=300)
 @given(st.lists(st.sampled_from(PIECES), max_size=6), st.sampled_from(["", ">=1", ")<0"]))
 def test_any_text_is_refused_or_survives_printing(pieces, ending):
     gate = None

@@ -7,13 +7,13 @@ from math import comb
 from statistics import mean
 
 import pytest
-from summaries import card, job, outcome
 
 from pytest_harbor.scoring.confidence import clopper_pearson, confidence
 from pytest_harbor.scoring.interval import Interval
 from pytest_harbor.scoring.metrics import MEAN, Metric
 from pytest_harbor.scoring.permutation import Scores, p_value
 from pytest_harbor.scoring.regression import find_drops
+from summaries import card, job, outcome
 
 
 def sample(tasks):

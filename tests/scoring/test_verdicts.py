@@ -3,10 +3,10 @@ from itertools import product
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from summaries import card, job, outcome, using
 
 from pytest_harbor.errors import ConfigError
 from pytest_harbor.results.summary import PassRule
+from summaries import card, job, outcome, using
 
 
 @pytest.mark.parametrize(
@@ -140,7 +140,7 @@ def test_what_cannot_be_judged_is_refused(run, gate, baseline, message):
 TRIALS = st.lists(st.sampled_from([0, 0.5, 1, "error"]), min_size=2, max_size=2)
 
 
-@settings(derandomize=True, max_examples=150, database=None, deadline=None)
+@settings(max_examples=150)
 @given(
     st.tuples(TRIALS, TRIALS, TRIALS, TRIALS),
     st.sampled_from(["", "each "]),
