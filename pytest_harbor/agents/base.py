@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from pytest_harbor.agents.config import AgentConfig
 from pytest_harbor.agents.context import AgentContext
 from pytest_harbor.environments.base import Environment, Host
+from pytest_harbor.environments.tools import Tool
 from pytest_harbor.errors import CannotRunError
 from pytest_harbor.results.trajectory import Trajectory, TrajectoryAgent
 from pytest_harbor.tasks.task import Task
@@ -14,6 +15,9 @@ TRAJECTORY_FILE = "trajectory.json"
 
 class Agent(ABC):
     """Only `run` is required. Each trial gets an instance of its own."""
+
+    #: Whether it calls no model, and so takes nothing from a budget.
+    is_free = False
 
     def __init__(self, config: AgentConfig, host: Host) -> None:
         self.config = config
@@ -35,6 +39,16 @@ class Agent(ABC):
     def allowed_hosts(self) -> list[str]:
         """What the agent may reach even where the task restricts the network."""
         return self.config.allowed_hosts
+
+    @property
+    def tools(self) -> tuple[Tool, ...]:
+        """What `setup` will pass to `environment.install`, so that a provider can mount it."""
+        return ()
+
+    @property
+    def why_cost_is_unknown(self) -> str | None:
+        """Set if its trajectories never state a cost. A budget is then refused."""
+        return None
 
     def check(self) -> None:  # noqa: B027
         """Raise ConfigError if no trial could work. Called once, before any container starts."""

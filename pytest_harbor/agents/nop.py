@@ -7,6 +7,8 @@ from pytest_harbor.tasks.task import Task
 
 
 class Nop(Agent):
+    is_free = True
+
     def check_task(self, task: Task) -> None:
         """Any task will do."""
 

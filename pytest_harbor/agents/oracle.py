@@ -15,6 +15,8 @@ EXIT_CODE_FILE = "exit-code.txt"
 
 
 class Oracle(Agent):
+    is_free = True
+
     def check_task(self, task: Task) -> None:
         for step in task.steps:
             script = step.solution / SCRIPT

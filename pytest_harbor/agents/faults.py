@@ -1,0 +1,39 @@
+"""What can go wrong between an agent and the services that it needs."""
+
+from pytest_harbor.errors import OutsideError, TrialError
+
+
+class AgentUnusableError(TrialError):
+    """No trial of this agent can work, so its remaining ones do not start."""
+
+
+class AgentAuthenticationError(AgentUnusableError):
+    """The model's API rejected the key."""
+
+
+class ModelNotFoundError(AgentUnusableError):
+    """The model's API knows no such model."""
+
+
+class ApiUsageLimitError(AgentUnusableError):
+    """The account has no credit left."""
+
+
+class ApiRateLimitError(OutsideError):
+    """The model's API went on limiting the rate."""
+
+
+class ApiError(OutsideError):
+    """The model's API failed, or could not be reached."""
+
+
+class McpServerError(OutsideError):
+    """An MCP server did not connect, so the agent would have lacked its tools."""
+
+
+class AgentDownloadError(OutsideError):
+    """The agent's program could not be fetched."""
+
+
+class AgentCommandError(TrialError):
+    """The agent's program did not start in the container, so there is no work to score."""

@@ -1,0 +1,85 @@
+"""Keeps each tool in a volume on the engine, which trials mount read-only."""
+
+import uuid
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from docker.errors import APIError, NotFound
+from docker.types import Mount
+from filelock import FileLock
+
+from pytest_harbor import limits
+from pytest_harbor.environments.docker.cache import BuildCache
+from pytest_harbor.environments.docker.engine import Engine, engine_faults
+from pytest_harbor.environments.packing import Parcel
+from pytest_harbor.environments.tools import Tool, prune_cache
+
+if TYPE_CHECKING:
+    from pytest_harbor.environments.docker.environment import DockerEnvironment
+
+_PREFIX = "pytest-harbor-tool-"
+
+
+def mounts(env: "DockerEnvironment") -> list[Mount]:
+    """The platform shows only once the container runs, so a volume is mounted before it is full."""
+    # Without `no_copy`, the engine would fill an empty volume from the task's image.
+    return [
+        Mount(tool.folder, _volume(env.engine, tool), read_only=True, no_copy=True)
+        for tool in env.spec.tools
+    ]
+
+
+def mount_in_compose(model: dict[str, Any], main: dict[str, Any], env: "DockerEnvironment") -> None:
+    for mount in mounts(env):
+        model.setdefault("volumes", {})[mount["Source"]] = {"external": True}
+        place = {"type": "volume", "source": mount["Source"], "target": mount["Target"]}
+        safely = {"read_only": True, "volume": {"nocopy": True}}
+        main.setdefault("volumes", []).append(place | safely)
+
+
+def fill(env: "DockerEnvironment", tool: Tool, build: str) -> None:
+    """Add a build to the tool's volume, through a container that never starts."""
+    source, api = tool.on_host(build), env.engine.api
+    # No image can have prepared a link or a volume of its own at a random path.
+    unique = uuid.uuid4().hex
+    door = f"{env.id}-{unique[:8]}"
+    mount = Mount(f"/{unique}", _PREFIX + tool.name, no_copy=True)
+    with FileLock(tool.cache / f"{build}.volume.lock"), engine_faults():
+        try:
+            api.create_container(
+                env.definition["Image"],
+                ["true"],
+                name=door,
+                labels=env.labels,
+                host_config=api.create_host_config(mounts=[mount], network_mode="none"),
+            )
+            with suppress(NotFound):  # Otherwise another worker was quicker.
+                list(api.get_archive(door, f"/{unique}/{build}")[0])
+                return
+            # The link comes last, so a copy that broke off is never taken for a build.
+            parcel = Parcel()
+            parcel.add_folder(unique)
+            parcel.add_tree(unique, source)
+            parcel.add_link(build, unique)
+            with parcel.seal() as archive:
+                api.put_archive(door, f"/{unique}", iter(lambda: archive.read(limits.MIB), b""))
+        finally:
+            env.engine.remove_container(door)
+
+
+def prune_tools(older_than_sec: float) -> list[str]:
+    api, in_use, removed = Engine().api, prune_cache(older_than_sec), []
+    with engine_faults():
+        for volume in api.volumes(filters={"label": BuildCache().label})["Volumes"] or ():
+            name = volume["Name"]
+            if name.startswith(_PREFIX) and name.removeprefix(_PREFIX) not in in_use:
+                with suppress(APIError):  # A container still uses it.
+                    api.remove_volume(name)
+                    removed.append(name)
+    return removed
+
+
+def _volume(engine: Engine, tool: Tool) -> str:
+    key, _, value = BuildCache().label.partition("=")
+    with engine_faults():
+        return str(engine.api.create_volume(_PREFIX + tool.name, labels={key: value})["Name"])

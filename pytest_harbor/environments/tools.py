@@ -1,0 +1,69 @@
+"""Programs that an agent brings into any container, without a package manager."""
+
+import shutil
+import time
+from abc import ABC, abstractmethod
+from pathlib import Path
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from pytest_harbor.environments.container import Container
+from pytest_harbor.errors import CannotRunError
+
+_PROCESSORS = {"x86_64": "x64", "aarch64": "arm64"}
+# Debian can have musl's loader and Alpine glibc's, so ask which one bash itself runs on.
+_PROBE = "echo $HOSTTYPE; [[ $(</proc/$$/maps) == *ld-musl* ]] && echo musl || echo glibc"
+
+
+def cache_folder() -> Path:
+    return user_cache_path("pytest-harbor") / "tools"
+
+
+class Tool(ABC):
+    """One version of a self-contained program, which has a build for each platform."""
+
+    def __init__(self, name: str) -> None:
+        #: With the version: the builds of one name never change.
+        self.name = name
+        #: In a container, with a subfolder for each build.
+        self.folder = f"/installed-agent/{name}"
+        self.cache = cache_folder() / name
+
+    @abstractmethod
+    def build_for(self, processor: str, libc: str) -> str:
+        """Name the build that runs on `x64` or `arm64`, with `glibc` or `musl`."""
+
+    @abstractmethod
+    def fetch(self, build: str, scratch: Path) -> Path:
+        """Download a build into the empty folder `scratch`, and return its top folder."""
+
+    def look_in(self, container: Container) -> tuple[str, bool]:
+        """The build that the container needs, and whether it has it already."""
+        listing = f"cd {self.folder} 2>/dev/null && echo *; true"
+        machine, libc, *present = container.exec_as_root(f"{_PROBE}; {listing}").split()
+        if machine not in _PROCESSORS:
+            raise CannotRunError(f"{self.name} has no build for the image's {machine} processor")
+        self.cache.mkdir(parents=True, exist_ok=True)
+        self.cache.touch()
+        build = self.build_for(_PROCESSORS[machine], libc)
+        return build, build in present
+
+    def on_host(self, build: str) -> Path:
+        """The files of a build. One process fetches them, and the others wait."""
+        folder, scratch = self.cache / build, self.cache / f"{build}.partial"
+        with FileLock(self.cache / f"{build}.lock"):
+            if not folder.exists():
+                shutil.rmtree(scratch, ignore_errors=True)
+                scratch.mkdir()
+                self.fetch(build, scratch).rename(folder)
+                shutil.rmtree(scratch)
+        return folder
+
+
+def prune_cache(older_than_sec: float) -> set[str]:
+    """Remove what no run has used for so long, and return the names of the rest."""
+    for folder in cache_folder().glob("*"):
+        if time.time() - folder.stat().st_mtime >= older_than_sec:
+            shutil.rmtree(folder)
+    return {folder.name for folder in cache_folder().glob("*")}
