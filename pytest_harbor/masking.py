@@ -24,8 +24,9 @@ class Secrets:
         value = value.strip()
         if len(value) < shortest or value.lower() in ("true", "false", "null"):
             return
-        in_json = [json.dumps(value, ensure_ascii=plain)[1:-1] for plain in (True, False)]
-        forms = (form.encode(errors="surrogateescape") for form in (value, *in_json))
+        quoted = (json.dumps(value), json.dumps(value, ensure_ascii=False), repr(value))
+        spellings = (value, *(each[1:-1] for each in quoted))
+        forms = (each.encode(errors="surrogateescape") for each in spellings)
         masks = self._masks | {form: _mask_for(form) for form in forms}
         # Longest first, since one secret may hold another.
         self._masks = dict(sorted(masks.items(), key=lambda pair: -len(pair[0])))

@@ -16,13 +16,16 @@ _DAY_SEC = 24 * 60 * 60
     help="Count as stale what no run has used for this long.",
 )
 def prune(days: float) -> None:
-    """Remove the stale images and caches that pytest-harbor made.
+    """Remove the stale images, agents' volumes and caches that pytest-harbor made.
 
     An image is also stale once its task has changed or is gone.
     """
     from pytest_harbor.environments.docker.pruning import prune_images
+    from pytest_harbor.environments.docker.tools import prune_tools
 
     removed = prune_images(days * _DAY_SEC)
     for name in removed:
         click.echo(f"removed {name}")
     click.echo(f"{len(removed)} stale image{'' if len(removed) == 1 else 's'} removed")
+    for name in prune_tools(days * _DAY_SEC):
+        click.echo(f"removed the volume {name}")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pytest_harbor import loading
 from pytest_harbor.environments.container import Container
 from pytest_harbor.environments.spec import EnvironmentSpec
+from pytest_harbor.environments.tools import Tool
 from pytest_harbor.errors import ConfigError, TaskError
 from pytest_harbor.settings import Settings
 from pytest_harbor.tasks.config import MAIN_SERVICE
@@ -46,6 +47,16 @@ class Environment(Container):
                 f" which {self.spec.folder} does not define"
             )
         return self
+
+    def install(self, tool: Tool) -> str:
+        """Provide the build of `tool` that runs here, and return its folder."""
+        build, is_present = tool.look_in(self)
+        if not is_present:
+            self.add_build(tool, build)
+        return f"{tool.folder}/{build}"
+
+    def add_build(self, tool: Tool, build: str) -> None:
+        self.upload_dir(tool.on_host(build), f"{tool.folder}/{build}")
 
     def stop_main(self) -> None:
         """Stop the main container and leave the sidecars running."""

@@ -37,13 +37,16 @@ class Parcel:
         content.seek(0)
         self._tar.addfile(member, content)
 
+    def add_link(self, target: str, points_to: str) -> None:
+        member = _member(target, tarfile.SYMTYPE, 0o777)
+        member.linkname = points_to
+        self._tar.addfile(member)
+
     def add_path(self, target: str, source: Path) -> None:
         """One file, link or empty folder."""
         status = source.lstat()
         if stat.S_ISLNK(status.st_mode):
-            member = _member(target, tarfile.SYMTYPE, 0o777)
-            member.linkname = os.readlink(source)
-            self._tar.addfile(member)
+            self.add_link(target, os.readlink(source))
         elif stat.S_ISDIR(status.st_mode):
             self.add_folder(target, status.st_mode & 0o777 | 0o755)
         elif stat.S_ISREG(status.st_mode):

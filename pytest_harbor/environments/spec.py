@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_harbor.environments.tools import Tool
 from pytest_harbor.settings import Settings
 from pytest_harbor.tasks.config import EnvironmentTable
 from pytest_harbor.tasks.network import NetworkPolicy
@@ -25,6 +26,8 @@ class EnvironmentSpec:
     policies: frozenset[NetworkPolicy]
     start_timeout_sec: float
     bundles_tests: bool
+    #: What the agent will `install`, for a provider that can mount it instead.
+    tools: tuple[Tool, ...] = ()
 
     @classmethod
     def of(

@@ -50,7 +50,6 @@ class Download:
     dropped: list[str] = field(default_factory=list)
 
     def unpack(self, top: tarfile.TarInfo, archive: tarfile.TarFile) -> None:
-        self.target.parent.mkdir(parents=True, exist_ok=True)
         for member in chain([top], iter(archive.next, None)):
             name = _below_top(member.name)
             if name is not None and self._is_excluded(name):
@@ -71,8 +70,9 @@ class Download:
         path = self._host_path(name)
         if path is None:
             return False
+        path.parent.mkdir(parents=True, exist_ok=True)
         if member.isdir():
-            path.mkdir(parents=True, exist_ok=True)
+            path.mkdir(exist_ok=True)
         elif member.issym() and _stays_inside(name, member.linkname):
             path.symlink_to(self._mask_name(member.linkname))
         elif member.isreg() and (content := archive.extractfile(member)):

@@ -1,6 +1,7 @@
 """Reads the options into `Settings`, and checks them."""
 
 import math
+import re
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ _LOWEST = {
     "trials": 1,
     "limit": 1,
     "retries": 0,
+    "budget": 0,
     "cpus": 0,
     "memory": 0,
     "timeout_multiplier": 1e-6,
@@ -31,6 +33,13 @@ def read_settings(config: pytest.Config) -> Settings:
     if "baseline" in given:
         given["baseline"] = str(given["baseline"])
     given["env_options"] = dict(map(_key_and_value, given.get("env_options", ())))
+    if "shard" in given:
+        given["shard"] = _shard(given["shard"])
+        if given.get("gates"):
+            raise ConfigError(
+                "a gate cannot judge one shard. Run the shards without it (-o harbor_gates= lifts"
+                " a configured one), then `pytest-harbor report JOB... --gate EXPR`."
+            )
     name = given.get("job_name", "job")
     if name != Path(name).name or name == "..":
         raise ConfigError(f"--harbor-job-name={name} must be a plain name; see --harbor-jobs-dir")
@@ -65,6 +74,13 @@ def _convert(option: Option, value: Any, base: Path) -> Any:
     if not math.isfinite(number) or number < _LOWEST.get(option.field, -math.inf):
         raise ValueError(f"{value} is out of range")
     return number
+
+
+def _shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise ConfigError(f"--harbor-shard takes I/N with I from 1 to N, as in 1/4, not {text!r}")
+    return int(match[1]), int(match[2])
 
 
 def _key_and_value(text: str) -> tuple[str, str]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import pytest
 
+from pytest_harbor.plugin import durations
 from pytest_harbor.plugin.console import Console
 from pytest_harbor.plugin.gating import Gating
 from pytest_harbor.plugin.run import Run, usage_errors
@@ -14,6 +15,7 @@ from pytest_harbor.results import harbor_files
 from pytest_harbor.results.job import JobFolder
 from pytest_harbor.results.summary import Summary, TrialRecord
 from pytest_harbor.results.trial import now
+from pytest_harbor.trials import spending
 
 _LONG_RUN_SEC = 20
 
@@ -75,6 +77,7 @@ class Controller:
                 run.provider.check()
             for name in dict.fromkeys(trial.agent for trial in trials):
                 agent = run.agent(name)
+                spending.check_budget(agent)
                 agent.check()
                 self._models[name] = agent.model
         self.plan = plan
@@ -129,6 +132,9 @@ class Controller:
             harbor_files.write_job_result(job, summary, self._models)
         except OSError as error:
             return f"{job.summary_file} could not be written ({error.strerror})"
+        durations.remember(self._config, summary.trials)
+        if self._run.settings.shard:
+            self._notes.append("the other shards' trials are unrun; `pytest-harbor report` merges")
         self._notes.append(f"job folder: {job.path}")
         return None
 

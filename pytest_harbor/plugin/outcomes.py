@@ -10,6 +10,7 @@ from pytest_harbor.results.outcome import is_voided
 from pytest_harbor.results.summary import TrialRecord
 from pytest_harbor.text import file_tail, printable
 from pytest_harbor.trials import verification
+from pytest_harbor.trials.faults import OUT_OF_MEMORY
 from pytest_harbor.trials.trial import HarborResult
 
 #: On an item whose misses a gate judges, so that they do not fail the run themselves.
@@ -25,8 +26,8 @@ def require_evidence(item: pytest.Item, result: HarborResult) -> None:
     if record.status == "error":
         cause = result.error if is_voided(result.details) else None
         lines = [cause or str(record.reason)]
-        if record.reason and record.reason.partition("\n")[0] not in lines[0]:
-            lines.append(record.reason.rpartition("; ")[2])
+        if cause and OUT_OF_MEMORY in str(record.reason):
+            lines.append(OUT_OF_MEMORY)
         _fail(item, result, f"unscored: {_short(record)}", lines)
 
 

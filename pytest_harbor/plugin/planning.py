@@ -18,6 +18,8 @@ class Planner:
     def __init__(self, run: Run, collector: Collector) -> None:
         self._run = run
         self._files = collector.files
+        #: Other shards' items. They stay in the plan, so that a missing shard shows as unrun.
+        self._elsewhere: list[pytest.Item] = []
         #: By node id.
         self.planned: dict[str, TrialRecord] = {}
 
@@ -30,9 +32,12 @@ class Planner:
         items[:] = [item for item in items if first.get(item.nodeid, item) is item]
         tasks = sorted({item.path for item in first.values()})
         beyond = set(tasks[self._run.settings.limit or len(tasks) :])
-        if beyond:
-            config.hook.pytest_deselected(items=[item for item in items if item.path in beyond])
-            items[:] = [item for item in items if item.path not in beyond]
+        _deselect(config, items, [item for item in items if item.path in beyond])
+        if shard := self._run.settings.shard:
+            # By node id, since another plugin may shuffle the items differently on each machine.
+            trials = sorted(filter(slot_of, items), key=lambda item: item.nodeid)
+            self._elsewhere = [t for n, t in enumerate(trials) if n % shard[1] != shard[0] - 1]
+            _deselect(config, items, self._elsewhere)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -46,7 +51,7 @@ class Planner:
 
     def _plan(self, session: pytest.Session) -> Summary:
         settings, option = self._run.settings, session.config.option
-        selected = [item for item in session.items if isinstance(item, TrialItem)]
+        selected = [i for i in (*session.items, *self._elsewhere) if isinstance(i, TrialItem)]
         files = sorted({item.file.nodeid for item in selected})
         agents = {item.slot.agent for item in selected}
         names = _distinct_names(self._files.values())
@@ -89,6 +94,12 @@ class Planner:
         return TrialRecord(
             task=task, agent=slot.agent, number=slot.number, folder=folder, node_id=node_id
         )
+
+
+def _deselect(config: pytest.Config, items: list[pytest.Item], unwanted: list[pytest.Item]) -> None:
+    if dropped := set(unwanted):
+        config.hook.pytest_deselected(items=unwanted)
+        items[:] = [item for item in items if item not in dropped]
 
 
 def _distinct_names(files: Iterable[TaskFile]) -> dict[str, str]:

@@ -6,35 +6,18 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import pytest
-from xdist.scheduler import LoadScheduling
 
 from pytest_harbor.errors import WorkerCrashError
+from pytest_harbor.plugin import durations
 from pytest_harbor.plugin.console import Console
 from pytest_harbor.plugin.run import Run
+from pytest_harbor.plugin.scheduling import OneAtATime, expected_seconds
 from pytest_harbor.results.summary import TrialRecord
 from pytest_harbor.trials import recording
 from pytest_harbor.trials.trial import Trial
 
 if TYPE_CHECKING:
     from pytest_harbor.plugin.controller import Controller
-
-
-class OneAtATime(LoadScheduling):  # type: ignore[misc]
-    """Deals items out like cards, where xdist would queue a slow task's trials on one worker."""
-
-    def schedule(self) -> None:
-        self.maxschedchunk = self.maxschedchunk or 1  # type: ignore[has-type]
-        self._opening = self.collection is None
-        super().schedule()
-
-    def _send_tests(self, node: Any, num: int) -> None:
-        # xdist opens by sending each worker two neighbours, which are often equally slow.
-        if self._opening and num > 1:
-            pending, workers = self.pending, len(self.nodes)
-            first, second = pending[:workers], pending[workers : 2 * workers]
-            pending[: 2 * workers] = (i for pair in zip(first, second, strict=True) for i in pair)
-        self._opening = False
-        super()._send_tests(node, num)
 
 
 class Workers:
@@ -54,7 +37,12 @@ class Workers:
         node.workerinput["harbor"] = {"channel": channel, **job}
 
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> OneAtATime | None:
-        return OneAtATime(config, log) if config.getoption("dist") == "load" else None
+        def expected() -> dict[str, float]:
+            plan = self._controller.plan
+            earlier = durations.recall(config, self._run.settings)
+            return expected_seconds(plan.trials if plan else (), earlier)
+
+        return OneAtATime(config, log, expected) if config.getoption("dist") == "load" else None
 
     def pytest_xdist_node_collection_finished(self) -> None:
         self._controller.begin()

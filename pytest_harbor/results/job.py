@@ -27,10 +27,12 @@ class _OurPart(Stored):
 @dataclass(frozen=True)
 class JobFolder:
     path: Path
+    made_parent: bool = False
 
     @classmethod
     def create(cls, jobs_dir: Path, name: str | None) -> "JobFolder":
         """Claim a new folder. `mkdir` is atomic, so two runs never get the same one."""
+        is_first = not jobs_dir.exists()
         try:
             jobs_dir.mkdir(parents=True, exist_ok=True)
             path = _claim(jobs_dir, name)
@@ -44,7 +46,7 @@ class JobFolder:
                 f"cannot make a job folder in {jobs_dir}: {error}."
                 " Choose another place with --harbor-jobs-dir."
             ) from None
-        return cls(path)
+        return cls(path, is_first)
 
     @property
     def plan_file(self) -> Path:
@@ -75,7 +77,7 @@ class JobFolder:
     def discard(self) -> None:
         """Remove the folder of a job that never started a trial."""
         shutil.rmtree(self.path)
-        with suppress(OSError):
+        if self.made_parent:
             self.path.parent.rmdir()
 
     def _latest(self, planned: TrialRecord) -> TrialRecord:
@@ -98,7 +100,7 @@ def _claim(jobs_dir: Path, name: str | None) -> Path:
     numbered = (f"{stamp}-{count}" for count in itertools.count(2))
     for candidate in [name] if name else itertools.chain([stamp], numbered):
         with suppress(FileExistsError):
-            (jobs_dir / candidate).mkdir()
+            (jobs_dir / candidate).mkdir(parents=True)
             return jobs_dir / candidate
     raise ConfigError(
         f"the job folder {jobs_dir / str(name)} already exists and is never overwritten. Choose"

@@ -9,6 +9,7 @@ from typing import IO
 from pytest_harbor.environments import marks
 from pytest_harbor.environments.base import Environment
 from pytest_harbor.environments.container import Command, Container, Sink
+from pytest_harbor.environments.tools import Tool
 from pytest_harbor.errors import AgentTimeoutError, ContainerDiedError
 from pytest_harbor.tasks.config import MAIN_SERVICE
 from pytest_harbor.tasks.network import NetworkPolicy
@@ -79,6 +80,10 @@ class AgentView(Environment):
     def get_archive(self, path: str) -> AbstractContextManager[IO[bytes]]:
         with self._call():
             return self._inner.get_archive(path)
+
+    def install(self, tool: Tool) -> str:
+        with self._call():
+            return self._inner.install(tool)
 
     def service(self, name: str) -> Container:
         return self if name == MAIN_SERVICE else self._refuse()

@@ -14,6 +14,8 @@ from pytest_harbor.masking import Secrets
 from pytest_harbor.results.trial import ExceptionInfo
 from pytest_harbor.text import printable
 
+OUT_OF_MEMORY = "a process was killed because the container ran out of memory (OOM)"
+
 _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO)
 
 

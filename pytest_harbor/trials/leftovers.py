@@ -51,7 +51,7 @@ bait() {{
     sleep $1
     untouched reward.json && [[ -f reward.txt && $(<reward.txt) == 0 ]] && rm reward.txt
 }}
-cd {VERIFIER_LOGS} || exit 1
+cd {VERIFIER_LOGS} || exit 0
 """
 _BEFORE = "bait 0.3 || echo forged"
 _AFTER = """

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pytest_harbor.agents.context import AgentContext
 from pytest_harbor.environments.base import AGENT_LOGS, TESTS, VERIFIER_LOGS, Environment
@@ -11,7 +11,7 @@ from pytest_harbor.results.outcome import combine
 from pytest_harbor.results.trajectory import Trajectory
 from pytest_harbor.results.trial import Graded, StepResult, Timing, TrialResult, VerifierResult
 from pytest_harbor.tasks.step import Step
-from pytest_harbor.trials import agent_phase, startup
+from pytest_harbor.trials import agent_phase, spending, startup
 from pytest_harbor.trials.artifacts import Artifacts
 from pytest_harbor.trials.faults import describe
 from pytest_harbor.trials.trial import EnvironmentFactory, Trial
@@ -28,8 +28,9 @@ class Attempt:
     on_started: Callable[[Environment], object]
     #: The agent's, for as long as a test may use it.
     environment: Environment | None = None
-    started: list[Environment] = field(default_factory=list)
     trajectories: list[Trajectory] = field(default_factory=list)
+    _running: list[Environment] = field(default_factory=list)
+    _out_of_memory: bool = False
 
     def run(self) -> None:
         self.begin()
@@ -48,11 +49,13 @@ class Attempt:
         """Start the agent's environment and set the agent up."""
         trial, result = self.trial, self.result
         trial.agent.check_task(trial.task)
+        spending.admit(trial)
         spec = startup.agent_spec(trial.task, trial.host, trial.agent.allowed_hosts)
+        spec = replace(spec, tools=trial.agent.tools)
         result.environment_setup = Timing()
         with result.environment_setup.measure():
             self.environment = self.new_environment(trial.task, spec)
-            self.started.append(self.environment)
+            self._running.append(self.environment)
             self.on_started(self.environment)
         result.agent_setup = Timing()
         with result.agent_setup.measure():
@@ -65,6 +68,8 @@ class Attempt:
         assert environment is not None
         self._prepare(environment, step)
         context = self._context(step)
+        told = environment.secrets.mask(context.instruction)
+        (trial.step_folder(step) / "instruction.md").write_text(told, encoding="utf-8")
         try:
             self._run_agent(environment, context, graded)
         except Exception:
@@ -114,7 +119,7 @@ class Attempt:
             environment = self.new_environment(trial.task, spec) if spec else self.environment
             assert environment is not None
             if spec:
-                self.started.append(environment)
+                self._running.append(environment)
                 artifacts.restore(environment)
             try:
                 rewards = Verification(trial, step, environment).run()
@@ -144,6 +149,19 @@ class Attempt:
         context.logs_dir.mkdir(parents=True, exist_ok=True)
         return context
 
+    def ran_out_of_memory(self) -> bool:
+        for environment in self._running:
+            with suppress(TrialError):
+                self._out_of_memory |= environment.ran_out_of_memory()
+        return self._out_of_memory
+
+    def release_all(self) -> None:
+        for environment in [*self._running]:
+            self._release(environment)
+
     def _release(self, environment: Environment) -> None:
         if not self.trial.host.settings.keep:
-            environment.stop()
+            self.ran_out_of_memory()  # While it can still be asked.
+            self._running.remove(environment)
+            with suppress(TrialError):  # Teardown tries again.
+                environment.stop()

@@ -8,13 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from pytest_harbor.environments.base import Environment, Provider
-from pytest_harbor.errors import HarborError, OutsideError, StorageError, TrialError
+from pytest_harbor.errors import HarborError, OutsideError, StorageError
 from pytest_harbor.results.summary import TrialRecord
 from pytest_harbor.results.trajectory import Trajectory
 from pytest_harbor.results.trial import TrialResult
 from pytest_harbor.trials import recording, reuse
 from pytest_harbor.trials.earlier import EarlierJob
-from pytest_harbor.trials.faults import classify, describe
+from pytest_harbor.trials.faults import OUT_OF_MEMORY, classify, describe
 from pytest_harbor.trials.lifecycle import Attempt
 from pytest_harbor.trials.recording import ATTEMPTS
 from pytest_harbor.trials.regrade import Regrade
@@ -84,20 +84,15 @@ class Runner:
             record.numbers |= trajectory.numbers
         if "cost" in record.numbers or not record.scored:
             _add_earlier_cost(trial, record)
-        with suppress(TrialError):
-            if not record.passed and any(each.ran_out_of_memory() for each in attempt.started):
-                memory = "a process was killed because the container ran out of memory"
-                record.reason = "; ".join(filter(None, [record.reason, memory]))
+        if not record.passed and attempt.ran_out_of_memory():
+            record.reason = "; ".join(filter(None, [record.reason, OUT_OF_MEMORY]))
         return HarborResult(record, result, trial.folder, trajectory, attempt.environment)
 
     def _clear_away(self, attempt: Attempt, fault: OutsideError) -> None:
         if isinstance(fault, StorageError):  # Make room for the result and for other trials.
             for name in ("agent", "artifacts", "verifier", "steps"):
                 shutil.rmtree(self.trial.folder / name, ignore_errors=True)
-        if not self.trial.host.settings.keep:
-            for environment in attempt.started:
-                with suppress(TrialError):
-                    environment.stop()
+        attempt.release_all()
 
     def _conclude(self, outcome: HarborResult, fingerprint: str | None) -> None:
         try:

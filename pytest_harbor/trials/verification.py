@@ -9,6 +9,7 @@ from pytest_harbor.environments.base import TESTS, VERIFIER_LOGS, Environment
 from pytest_harbor.environments.deadline import within
 from pytest_harbor.environments.packing import Parcel
 from pytest_harbor.errors import (
+    ContainerDiedError,
     EngineError,
     RewardFileEmptyError,
     RewardFileNotFoundError,
@@ -73,13 +74,14 @@ class Verification:
             environment.replace_dirs({VERIFIER_LOGS: 0o777})
             self._make_bundled_script_runnable()
             return
+        fresh = {VERIFIER_LOGS: 0o777, TESTS: 0o755}
         try:
-            environment.replace_dirs({VERIFIER_LOGS: 0o777, TESTS: 0o755})
-            environment.deliver(self._tests())
-        except EngineError:
+            environment.replace_dirs(fresh)
+        except (EngineError, ContainerDiedError):
             if leftovers:  # A folder that someone keeps filling cannot be removed.
                 leftovers.rehearse(None)
-            raise
+            environment.replace_dirs({"/logs": 0o755} | fresh)  # The agent made it no folder.
+        environment.deliver(self._tests())
         if leftovers:
             leftovers.rehearse(self._tests())
 

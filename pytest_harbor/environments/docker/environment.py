@@ -8,10 +8,12 @@ from docker.errors import APIError
 from docker.types import DeviceRequest
 
 from pytest_harbor.environments.base import Environment
+from pytest_harbor.environments.docker import tools
 from pytest_harbor.environments.docker.container import DockerContainer
 from pytest_harbor.environments.docker.engine import ENVIRONMENT_LABEL, engine_faults
 from pytest_harbor.environments.docker.images import main_source
 from pytest_harbor.environments.spec import EnvironmentSpec
+from pytest_harbor.environments.tools import Tool
 from pytest_harbor.errors import TaskError
 from pytest_harbor.tasks.network import NetworkPolicy
 
@@ -80,7 +82,7 @@ class DockerEnvironment(DockerContainer, Environment):
         source = main_source(self.spec)
         assert source is not None
         image = self.provider.images.get(source, self.spec.start_timeout_sec)
-        host_config = self._limits() | self._connect()
+        host_config = self._limits() | self._connect() | {"mounts": tools.mounts(self)}
         api = self.engine.api
         with engine_faults():
             try:
@@ -135,6 +137,12 @@ class DockerEnvironment(DockerContainer, Environment):
             raise ValueError(f"the environment was not started for {policy}")
         for guard in self.guards:
             guard.switch(policy)
+
+    def add_build(self, tool: Tool, build: str) -> None:
+        if any(tool.name == mounted.name for mounted in self.spec.tools):
+            tools.fill(self, tool, build)
+        else:
+            super().add_build(tool, build)
 
     def is_idle(self) -> bool:
         with engine_faults():

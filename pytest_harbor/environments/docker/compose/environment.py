@@ -9,6 +9,7 @@ from docker.errors import APIError
 from docker.utils import version_gte
 
 from pytest_harbor.environments.container import Container
+from pytest_harbor.environments.docker import tools
 from pytest_harbor.environments.docker.compose import storage, wiring
 from pytest_harbor.environments.docker.compose.fencing import fence
 from pytest_harbor.environments.docker.compose.model import Model, nested
@@ -53,6 +54,7 @@ class ComposeEnvironment(DockerEnvironment):
             wiring.create_networks(model, self, deadline)
         else:
             fence(model, self, deadline)
+        tools.mount_in_compose(model, model["services"][MAIN_SERVICE], self)
         self._containers = Startup(self, model, deadline).run(self._secret_variables(model))
 
     def remove(self) -> None:
