@@ -1,0 +1,84 @@
+"""--harbor-reuse and --harbor-regrade."""
+
+import pytest
+
+from cases import SAID_HELLO, SOLVE, TEST, TOML, bash, passes_if
+
+VARIANT = """
+[tool.pytest-harbor.agents.mine]
+agent = "my_agent:Mine"
+upload = { word = "/word" }
+fingerprint = ["prompts/*"]
+"""
+AGENT = """
+from pytest_harbor import Agent
+
+class Mine(Agent):
+    def run(self, instruction, environment, context):
+        environment.exec("cp /word out.txt")
+        context.record(tool="cp")
+"""
+
+
+def reused(project):
+    return [bool(trial.get("reused")) for trial in project.trials]
+
+
+def test_scored_trials_are_kept_and_start_no_container(project):
+    project.task("fails", {SOLVE: bash(":")})
+    project.task("passes")
+    project.task("unscored", {TEST: bash(":")})
+    project.run()
+    project.write("conftest.py", "def pytest_harbor_env_started(task): print('up', task.name)")
+
+    run = project.run(f"--harbor-reuse={project.job}", "--harbor-trials=2", "-s")
+
+    run.assert_outcomes(passed=2, failed=2, errors=2)
+    assert reused(project) == [True, False, True, False, False, False]
+    assert str(run.stdout).count("up passes") == 1
+    assert (project.job / project.trials[2]["folder"] / "verifier/reward.txt").is_file()
+    run.stdout.fnmatch_lines(["*2 reused*"])
+
+
+@pytest.mark.parametrize(
+    ("file", "args"),
+    [
+        (None, []),
+        ("tasks/hello/tests/.gitignore", []),
+        ("word", []),
+        ("my_agent.py", []),
+        ("prompts/system.md", []),
+        (None, ["--harbor-memory=512"]),
+    ],
+)
+def test_any_changed_input_runs_the_trial_again(project, file, args):
+    project.task()
+    inputs = {"pyproject.toml": VARIANT, "my_agent.py": AGENT, "word": "hello\n"}
+    for name, text in inputs.items():
+        project.write(name, text)
+    project.run(agent="mine").assert_outcomes(passed=1)
+    if file:
+        project.write(file, inputs.get(file, "") + "# changed\n")
+
+    project.run(f"--harbor-reuse={project.job}", *args, agent="mine").assert_outcomes(passed=1)
+
+    assert reused(project) == [not (file or args)]
+    assert project.trials[0]["numbers"]["tool_calls"] == 1
+
+
+def test_regrade_runs_todays_verifier_and_no_agent(project):
+    toml = 'artifacts = ["/app/out.txt"]\n[verifier]\nenvironment_mode = "separate"\n'
+    project.task("separate", {TOML: toml, TEST: passes_if("false")})
+    project.task("uncovered", {TOML: toml})
+    project.task("shared")
+    project.run("--harbor-agent=nop")
+    project.write("tasks/separate/tests/test.sh", passes_if(SAID_HELLO))
+    project.write("tasks/separate/solution/solve.sh", bash("exit 1"))
+    project.write("tasks/uncovered/task.toml", toml.replace('"]', '", "/app/more"]'))
+
+    run = project.pytest(f"--harbor-regrade={project.job}")
+
+    run.assert_outcomes(passed=1, failed=1, errors=4)
+    scores = {t["agent"]: t["score"] for t in project.trials if t["task"] == "separate"}
+    assert scores == {"oracle": 1, "nop": 0}
+    run.stdout.fnmatch_lines(["*only a separate verifier*", "*did not collect /app/more*"])
