@@ -101,6 +101,10 @@ class Provider(ABC):
     def __init__(self, host: Host) -> None:
         self.host = host
 
+    def prepare(self) -> list[str]:
+        """Lines for the header. Called once, before xdist's workers inherit `os.environ`."""
+        return []
+
     @abstractmethod
     def check(self) -> None:
         """Raise ConfigError unless trials can start. Called once, before the first."""

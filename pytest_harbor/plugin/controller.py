@@ -34,6 +34,7 @@ class Controller:
         self._needs_no_score = False
         self._summary: Summary | None = None
         self._notes: list[str] = []
+        self._provider_notes: list[str] = []
         #: Set once the trials may start.
         self.plan: Summary | None = None
         self.records: list[TrialRecord] = []
@@ -42,7 +43,10 @@ class Controller:
     def _distributed(self) -> bool:
         return self._config.pluginmanager.has_plugin("dsession")
 
-    def pytest_report_header(self) -> str:
+    def pytest_report_header(self) -> list[str]:
+        return [self._headline(), *(f"harbor: {note}" for note in self._provider_notes)]
+
+    def _headline(self) -> str:
         settings = self._run.settings
         agents = ", ".join(settings.agents) or "none for tasks, as harbor_agents is not set"
         if settings.regrade:
@@ -54,10 +58,14 @@ class Controller:
         if self._config.option.collectonly:
             return
         with usage_errors():
+            if not self._run.settings.lint:
+                self._provider_notes = self._run.provider.prepare()
             self._run.job = JobFolder.create(
                 self._run.settings.jobs_dir, self._run.settings.job_name
             )
         self._config.add_cleanup(self._discard_unused_job)
+        if self._config.option.verbose < 0 or self._config.option.no_header:
+            self._notes += self._provider_notes
         if self._distributed:
             from pytest_harbor.plugin.workers import Workers
 

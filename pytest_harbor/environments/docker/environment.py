@@ -75,8 +75,9 @@ class DockerEnvironment(DockerContainer, Environment):
             return None
         self._state = "kept"
         self.provider.reaper.release(self.id)
-        ours = f"$(docker ps -aq --filter label={ENVIRONMENT_LABEL}={self.id})"
-        return f"enter it: docker exec -it {self.name} bash\nremove it: docker rm -f {ours}"
+        tool = self.engine.command
+        ours = f"$({tool} ps -aq --filter label={ENVIRONMENT_LABEL}={self.id})"
+        return f"enter it: {tool} exec -it {self.name} bash\nremove it: {tool} rm -f {ours}"
 
     def launch(self) -> None:
         source = main_source(self.spec)

@@ -44,6 +44,9 @@ class DockerProvider(Provider):
 
         return Projects(self.engine, self.host)
 
+    def prepare(self) -> list[str]:
+        return self.engine.prepare()
+
     def check(self) -> None:
         self.engine.check()
 

@@ -1,0 +1,46 @@
+import re
+
+from manual import ROOT, follow
+from pytest_harbor.plugin.options import OPTIONS
+
+
+def test_comparing_agents(project):
+    better, broken = follow(project, "docs/comparing.md")
+
+    better.assert_outcomes(passed=12 + 2)
+    assert better.ret == 0
+    broken.assert_outcomes(passed=9 + 1, xfailed=3, failed=1)
+    broken.stdout.fnmatch_lines(["*gate delta(mean)>=0*", "*ssh-key-pair*"])
+    assert broken.ret == 1
+
+
+def test_writing_tests(project):
+    (run,) = follow(project, "docs/testing.md")
+
+    run.assert_outcomes(passed=3)
+    assert run.ret == 0
+
+
+def test_shards(project):
+    for name in "abc":
+        project.task(name)
+
+    (run,) = follow(project, "docs/running.md")
+
+    assert run.ret == 0
+    assert project.cli("report", "jobs/one", "jobs/one", "--gate", "mean>=1").ret == 1
+
+
+def test_examples_pass_with_the_oracle_and_fail_with_nop(project):
+    tasks = len(list(ROOT.glob("example_tasks/*/task.toml")))
+
+    run = project.run(ROOT / "example_tasks", "--harbor-agent=nop", "-pno:cacheprovider", "-n2")
+
+    run.assert_outcomes(passed=tasks, failed=tasks)
+    assert {(t["agent"], t["score"]) for t in project.trials} == {("oracle", 1), ("nop", 0)}
+
+
+def test_every_option_is_in_the_manual():
+    documented = set(re.findall(r"--harbor-[a-z-]+", (ROOT / "docs/options.md").read_text()))
+
+    assert documented - {"--harbor-x-y"} == {option.flag for option in OPTIONS}
