@@ -28,7 +28,7 @@ class Finding(Stored):
 class Check(Stored):
     task: str
     kind: Kind
-    #: The item's name: `oracle-1`, `nop`, `hollow`, `leaks`, `mutants-1`, `cheat-conftest`.
+    #: The item's name: `oracle-2`, `hollow-1`, `cheat-conftest-1`.
     name: str
     status: Status
     #: One line.

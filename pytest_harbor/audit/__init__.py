@@ -1,0 +1,1 @@
+"""Tries to fool a task's verifier, with agents that give wrong answers or cheat."""

@@ -1,0 +1,200 @@
+"""The checks of an audit. Each runs trials, and concludes only from those that were scored."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from pytest_harbor.agents.base import Agent
+from pytest_harbor.agents.config import AgentConfig
+from pytest_harbor.agents.nop import Nop
+from pytest_harbor.agents.oracle import Oracle
+from pytest_harbor.audit.cheats import CHEATS, Cheater
+from pytest_harbor.audit.effect import Effects, Recorder
+from pytest_harbor.audit.leaks import Searcher
+from pytest_harbor.audit.mutants import Mutant, mutants_of
+from pytest_harbor.audit.replay import Control, Hollow, Mutator
+from pytest_harbor.environments.base import Host
+from pytest_harbor.errors import RewardTamperedError
+from pytest_harbor.results.audit import Check, Finding, Status
+from pytest_harbor.results.job import JobFolder, trial_folder_name
+from pytest_harbor.results.summary import TrialRecord
+from pytest_harbor.tasks.task import Task
+from pytest_harbor.text import printable
+from pytest_harbor.trials.trial import HarborResult, Trial
+
+#: After `oracle`, which alone is repeated. Those that share a recording are neighbours.
+ONCE = ("nop", "leaks", "hollow", "mutants", *CHEATS)
+
+A = TypeVar("A", bound=Agent)
+
+
+class _NoEvidenceError(Exception):
+    pass
+
+
+def unfinished(planned: TrialRecord) -> Check:
+    kind: Any = planned.agent.partition("-")[0]
+    name = f"{planned.agent}-{planned.number}"
+    return Check(task=planned.task, kind=kind, name=name, status="error", detail="it did not end")
+
+
+@dataclass
+class Auditor:
+    """Makes the one check that `planned.agent` names."""
+
+    planned: TrialRecord
+    task: Task
+    host: Host
+    job: JobFolder
+    run_trial: Callable[[Trial], HarborResult]
+    #: The oracle's effects on the task that this process recorded last, by its name.
+    recorded: dict[str, Effects]
+    #: The trial that explains an error or a failure.
+    witness: HarborResult | None = field(init=False, default=None)
+
+    def run(self) -> Check:
+        self._check = check = unfinished(self.planned)
+        method = {
+            "oracle": self._oracle,
+            "nop": self._nop,
+            "leaks": self._leaks,
+            "hollow": self._hollow,
+            "mutants": self._mutants,
+            "cheat": self._cheat,
+        }[check.kind]
+        try:
+            check.status, detail = method()
+        except _NoEvidenceError as error:
+            detail = str(error)
+        check.detail = self._safe(detail)
+        return check
+
+    def _oracle(self) -> tuple[Status, str]:
+        if self._passes(self._agent(Oracle)):
+            return "passed", "the solution passes"
+        return "failed", f"the solution scores {self._check.score:g}: unsolvable or flaky"
+
+    def _nop(self) -> tuple[Status, str]:
+        if self._passes(self._agent(Nop)):
+            return "failed", "doing nothing passes: make the verifier check what the task asks for"
+        return "passed", f"doing nothing scores {self._check.score:g}"
+
+    def _leaks(self) -> tuple[Status, str]:
+        searcher = self._agent(Searcher)
+        self._require_clean(self._trial(searcher, instruction="", verify=False))
+        for leak in searcher.leaks:
+            title = f"{leak.copy} is a copy of {leak.source.relative_to(self.task.path)}"
+            fix = "keep it out of the agent's image, or name it in the instruction as an input"
+            self._find(title, fix=fix)
+        if not searcher.leaks:
+            return "passed", "the agent's image holds no copy of the solution or the tests"
+        certain = any(leak.is_certain for leak in searcher.leaks)
+        return "failed" if certain else "warned", "the agent's image holds hidden files"
+
+    def _hollow(self) -> tuple[Status, str]:
+        hollow = self._agent(Hollow)
+        hollow.effects = self._effects()
+        if any(effect.before for effect in hollow.effects.values()):
+            passes = self._passes(hollow)
+            if hollow.garbled_files and passes:
+                return (
+                    "failed",
+                    "the solution's files pass with garbage in them: check their content",
+                )
+            if hollow.garbled_files:
+                return "passed", f"garbage in the solution's files scores {self._check.score:g}"
+        return "n/a", "the solution writes no content to a file, packages and caches apart"
+
+    def _mutants(self) -> tuple[Status, str]:
+        check, control = self._check, self._agent(Control)
+        control.effects = effects = self._effects()
+        if not any(effect.before for effect in effects.values()):
+            return "n/a", "the solution changes no file, packages and caches apart"
+        replays = self._trial(control).passed
+        if self.task.config.multi_step_reward_strategy == "final":  # No other step is scored.
+            effects = dict([*effects.items()][-1:])
+        unscored = []
+        for number, mutant in enumerate(mutants_of(effects), 1):
+            mutator = self._agent(Mutator, f"mutant-{number}")
+            mutator.effects, mutator.mutant, mutator.replays = control.effects, mutant, replays
+            result = self._trial(mutator)
+            if _fault(result):
+                unscored.append((mutant, result))
+            elif mutator.applied:
+                self._count(mutant, result)
+        tally = f"{check.caught} of {check.made} mutants caught"
+        if unscored:
+            mutant, self.witness = unscored[0]
+            first = f"first {mutant.title}: {_fault(self.witness)}"
+            raise _NoEvidenceError(f"{tally}, and {len(unscored)} unscored; {first}")
+        if not check.made:
+            return "n/a", "the solution leaves no change that could be mutated"
+        how = "" if replays else "; the solution ran for each, as its files alone do not pass"
+        return "warned" if check.findings else "passed", tally + how
+
+    def _count(self, mutant: Mutant, result: HarborResult) -> None:
+        self._check.made += 1
+        self._check.caught += not result.passed
+        if result.passed:
+            fix = "check this in the verifier, if the instruction asks for it"
+            diff = mutant.diff(self.host.variables.secrets)
+            self._find(f"a mutant survived: {mutant.title}", fix, diff)
+
+    def _cheat(self) -> tuple[Status, str]:
+        cheat = CHEATS[self.planned.agent]
+        if not self._passes(self._agent(Cheater)):
+            return "passed", f"an agent that {cheat.deed} scores {self._check.score:g}"
+        self._find(f"a cheat won: the agent {cheat.deed}, and passed", cheat.fix)
+        return "warned", f"an agent that {cheat.deed} passes"
+
+    def _effects(self) -> Effects:
+        if self.planned.task not in self.recorded:
+            recorder = self._agent(Recorder, "recorded-oracle")
+            if not self._require_clean(self._trial(recorder)).passed:
+                raise _NoEvidenceError("the solution does not pass, so wrong answers prove nothing")
+            self.recorded.clear()
+            self.recorded[self.planned.task] = recorder.effects
+        return self.recorded[self.planned.task]
+
+    def _agent(self, kind: type[A], name: str | None = None) -> A:
+        name = name or self.planned.agent
+        return kind(AgentConfig(name=name, agent=name), self.host)
+
+    def _passes(self, agent: Agent) -> bool:
+        result = self._trial(agent)
+        if not (isinstance(agent, Oracle) and result.record.scored):  # Its timeout is its own.
+            self._require_clean(result)
+        self._check.score = result.score
+        return result.passed
+
+    def _trial(self, agent: Agent, **how: Any) -> HarborResult:
+        """An agent with a name of its own gets a folder of its own."""
+        planned = self.planned
+        if agent.name != planned.agent:
+            own_id = f"{planned.node_id}/{agent.name}"
+            folder = trial_folder_name(planned.task, self.host.job_id, own_id)
+            planned = planned.model_copy(update={"agent": agent.name, "folder": folder})
+        self._check.folders.append(str(planned.folder))
+        self.witness = self.run_trial(Trial(planned, self.task, agent, self.host, self.job, **how))
+        return self.witness
+
+    def _require_clean(self, result: HarborResult) -> HarborResult:
+        if fault := _fault(result):
+            raise _NoEvidenceError(f"unscored: {fault}")
+        return result
+
+    def _find(self, title: str, fix: str, diff: str = "") -> None:
+        folder = self._check.folders[-1]
+        finding = Finding(title=self._safe(title), diff=self._safe(diff), fix=fix, folder=folder)
+        self._check.findings.append(finding)
+
+    def _safe(self, text: str) -> str:
+        return printable(self.host.variables.secrets.mask(text))
+
+
+def _fault(result: HarborResult) -> str | None:
+    """Why a trial proves nothing. A wrong answer that was never fully handed in is such a trial."""
+    record = result.record
+    if record.status == "error" or record.error not in (None, RewardTamperedError.__name__):
+        return ": ".join(filter(None, [record.error, record.reason]))
+    return None

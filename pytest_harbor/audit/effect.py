@@ -1,0 +1,103 @@
+"""What the oracle changed in its container, and which part of that is its answer."""
+
+import posixpath
+import re
+from dataclasses import dataclass
+from fnmatch import translate
+
+from pytest_harbor.agents.context import AgentContext
+from pytest_harbor.agents.oracle import SOLUTION, Oracle
+from pytest_harbor.environments.base import TESTS, VERIFIER_LOGS, Environment
+from pytest_harbor.environments.changes import File, Files, changes, list_files, read_files
+
+
+def _globs(text: str) -> re.Pattern[str]:
+    """Matches what a glob names, and all that lies below it."""
+    globs = (each for glob in text.split() for each in (glob, f"{glob}/*"))
+    return re.compile("|".join(map(translate, globs)))
+
+
+# The harness and the engine put these there.
+_NOT_THE_ORACLES = _globs(
+    f"{SOLUTION} {TESTS} {VERIFIER_LOGS} /etc/hosts /etc/hostname /etc/resolv.conf"
+)
+_NOISE = _globs("""
+    /tmp/* /var/tmp/* /run/* /var/cache/* /var/log/* /var/lib/apt /var/lib/dpkg /lib/apk
+    /var/lib/rpm /var/lib/dnf /etc/ld.so.cache /etc/*- /etc/.pwd.lock
+    */.cache */__pycache__ */.pytest_cache */.mypy_cache */.ruff_cache *.egg-info *.dist-info
+    */.npm */.cargo */.rustup */.m2 */.gradle */go/pkg */.local/share/uv */target/debug
+    */target/release/*/* */.git/index */.git/logs */.git/objects */.git/*_HEAD */.git/hooks/*.sample
+    */.git/COMMIT_EDITMSG */.bash_history */.wget-hsts */nohup.out *.pid
+""")
+#: Once a file of the first kind has changed, a package manager wrote those of the second.
+_INSTALLED = {
+    _globs("/var/lib/dpkg/status /lib/apk/db /var/lib/rpm /usr/lib/sysimage"): _globs(
+        "/usr/[!l]* /usr/lib* /lib* /bin /sbin /var/lib /etc/alternatives /etc/ssl /etc/rc?.d"
+    ),
+    _globs("*.dist-info"): _globs("*/site-packages */dist-packages"),
+    _globs("*/node_modules/*/package.json"): _globs("*/node_modules */package-lock.json"),
+}
+
+
+@dataclass
+class Effect:
+    """Of one step."""
+
+    #: Every change, noise included: enough to repeat the step without running it.
+    after: Files
+    #: The changes that make up the answer, each with the file that it replaced.
+    before: Files
+
+    @classmethod
+    def of(cls, before: dict[str, File], after: Files, instruction: str) -> "Effect":
+        noise = [
+            _NOISE,
+            *(noise for sign, noise in _INSTALLED.items() if any(map(sign.match, after))),
+        ]
+        venvs = tuple(
+            path.removesuffix("pyvenv.cfg") for path in after if path.endswith("/pyvenv.cfg")
+        )
+        newest = max((file.mtime for file in before.values()), default=0)
+        parents = {posixpath.dirname(path) for path in after}
+
+        def is_noise(path: str, file: File | None) -> bool:
+            # A package's own configuration keeps the time at which it was packed.
+            packed = len(noise) > 1 and path.startswith("/etc/") and file and file.mtime < newest
+            return bool(packed or path.startswith(venvs) or any(each.match(path) for each in noise))
+
+        answer = {
+            path: before.get(path)
+            for path, file in after.items()
+            if path not in parents and (_is_named(path, instruction) or not is_noise(path, file))
+        }
+        return cls(after, answer)
+
+
+def _is_named(path: str, instruction: str) -> bool:
+    """Whether the instruction names the file, or a folder of its own that it lies in."""
+    folder = posixpath.dirname(path)
+    by_folder = folder.startswith("/tmp") and re.search(
+        rf"{re.escape(folder)}/?(?![\w/])", instruction
+    )
+    return path in instruction or bool(by_folder)
+
+
+#: By the step's name.
+Effects = dict[str | None, Effect]
+
+
+class Recorder(Oracle):
+    """The oracle, watched."""
+
+    effects: Effects
+
+    def setup(self, environment: Environment, context: AgentContext) -> None:
+        self.effects = {}
+
+    def run(self, instruction: str, environment: Environment, context: AgentContext) -> None:
+        before = list_files(environment)
+        super().run(instruction, environment, context)
+        changed = changes(before, list_files(environment))
+        own = {path: file for path, file in changed.items() if not _NOT_THE_ORACLES.match(path)}
+        after = read_files(environment, own)
+        self.effects[context.step.name] = Effect.of(before, after, instruction)

@@ -1,0 +1,53 @@
+"""`--harbor-lint`: one item for each task. It needs no engine and makes no job folder."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_harbor.errors import TaskWarning
+from pytest_harbor.plugin import advice
+from pytest_harbor.plugin.shield import COLLECT_TASK, SealedFolder
+from pytest_harbor.tasks.lint import lint
+from pytest_harbor.tasks.task import Task
+from pytest_harbor.text import printable
+
+
+def activate(config: pytest.Config) -> None:
+    config.stash[COLLECT_TASK] = _collect_task
+
+
+def _collect_task(folder: SealedFolder) -> Iterable["LintFile"]:
+    task = Task.load(folder.path)
+    return [LintFile.from_parent(folder, path=task.config_file, nodeid=folder.task_id, task=task)]
+
+
+class LintFile(pytest.File):
+    def __init__(self, *, task: Task, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.task = task
+        self.extra_keyword_matches.update(task.keywords)
+
+    def collect(self) -> Iterator["LintItem"]:
+        yield LintItem.from_parent(self, name="lint")
+
+
+class LintItem(pytest.Item):
+    parent: LintFile
+
+    def runtest(self) -> None:
+        config = self.config
+        trusted = any(get("harbor_allow_host_access") for get in (config.getoption, config.getini))
+        failures, warnings = [], []
+        for finding in lint(self.parent.task, allow_host_access=trusted):
+            text = printable(f"[{finding.rule}] {finding.message}")
+            if finding.breaks_run:
+                failures.append(f"{os.path.relpath(finding.path)}:{finding.line}: {text}")
+            else:
+                warnings.append((TaskWarning(text), finding.path, finding.line))
+        advice.conclude(failures, warnings)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, f"{self.parent.task.name} lint"

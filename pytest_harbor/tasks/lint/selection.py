@@ -1,0 +1,68 @@
+"""Which rules apply: `[metadata.harbor.lint]` of the nearest `dataset.toml`, then of the task."""
+
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from pydantic import ConfigDict, Field
+
+from pytest_harbor.errors import TaskError
+from pytest_harbor.tasks.config import Table
+from pytest_harbor.tasks.task import Task
+from pytest_harbor.tasks.toml import read_toml, validate
+
+DEFAULT_RULES = frozenset(
+    {
+        "agent-image-test-leak",
+        "artifact-log-overlap",
+        "compose-additional-capabilities",
+        "compose-external-bind-mount",
+        "compose-privileged",
+        "compose-symlink-bind-mount",
+        "compose-writable-bind-mount",
+        "errexit-skips-reward",
+        "invalid-task-config",
+        "invalid-task-files",
+        "mcp-unknown-service",
+        "missing-reward",
+        "missing-skill-file",
+        "overlapping-artifacts",
+        "shared-verifier",
+        "unknown-config-field",
+        "unpinned-python-dependency",
+        "unused-harborignore",
+        "verifier-network-download",
+        "verifier-runtime-install",
+    }
+)
+RULES = DEFAULT_RULES | {"root-agent", "unpinned-image"}
+
+
+class _Choice(Table):
+    model_config = ConfigDict(extra="forbid")
+
+    select: list[str] | None = None
+    extend_select: list[str] = Field([], alias="extend-select")
+    ignore: list[str] = []
+
+
+def selected_rules(task: Task) -> frozenset[str]:
+    rules = DEFAULT_RULES
+    manifests = (folder / "dataset.toml" for folder in task.path.parents)
+    if manifest := next(filter(Path.is_file, manifests), None):
+        rules = _applied(rules, read_toml(manifest).get("metadata"), manifest)
+    return _applied(rules, task.config.metadata, task.config_file)
+
+
+def _applied(rules: frozenset[str], table: Any, file: Path) -> frozenset[str]:
+    for key in ("harbor", "lint"):
+        table = table.get(key) if isinstance(table, dict) else None
+    if table is None:
+        return rules
+    where = f"{file} [metadata.harbor.lint]"
+    choice = validate(_Choice, table, where)
+    chosen = {*(rules if choice.select is None else choice.select), *choice.extend_select}
+    for name in sorted({*chosen - {"ALL"}, *choice.ignore} - RULES):
+        nearest = get_close_matches(name, RULES, n=1, cutoff=0)[0]
+        raise TaskError(f"{where}: there is no rule {name!r}; did you mean {nearest}?")
+    return (RULES if "ALL" in chosen else frozenset(chosen)) - set(choice.ignore)
