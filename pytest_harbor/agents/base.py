@@ -65,6 +65,9 @@ class Agent(ABC):
     def run(self, instruction: str, environment: Environment, context: AgentContext) -> None:
         """Work on one step. Raise AgentError to fail and still be verified."""
 
+    def at_timeout(self, environment: Environment) -> None:  # noqa: B027
+        """A brief last word while `run` still runs, before all of its processes are killed."""
+
     def trajectory(self, context: AgentContext) -> Trajectory | None:
         """Called after `run`, even a failed one, with the logs on the host.
 

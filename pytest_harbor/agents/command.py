@@ -4,8 +4,10 @@ import json
 
 from pytest_harbor.agents.base import Agent
 from pytest_harbor.agents.context import AgentContext
+from pytest_harbor.agents.faults import AgentCommandError
+from pytest_harbor.agents.output import end_of, following
 from pytest_harbor.environments.base import AGENT_LOGS, Environment
-from pytest_harbor.errors import NonZeroAgentExitCodeError, TrialError
+from pytest_harbor.errors import NonZeroAgentExitCodeError
 from pytest_harbor.text import tail
 
 INSTRUCTION_FILE = "/installed-agent/instruction.md"
@@ -14,20 +16,16 @@ _OUTPUT = f"{AGENT_LOGS}/command.txt"
 _NOT_RUNNABLE = (126, 127)
 
 
-class AgentCommandError(TrialError):
-    """The command does not exist in the container, so there is no work to score."""
-
-
 class CommandAgent(Agent):
     def run(self, instruction: str, environment: Environment, context: AgentContext) -> None:
         environment.write_file(INSTRUCTION_FILE, instruction.encode())
         command = f"exec < {INSTRUCTION_FILE} > {_OUTPUT} 2>&1\n{self.config.command}"
-        code = environment.exec(command, env=self._env(context)).return_code
+        with following(environment, context, _OUTPUT):
+            code = environment.exec(command, env=self._env(context)).return_code
         if not code:
             return
-        output = environment.exec(f"tail -c 65536 {_OUTPUT}").stdout
-        message = f"{self.name} exited with code {code}:\n"
-        message += tail(environment.secrets.mask(output).encode())
+        output = end_of(environment, _OUTPUT)
+        message = f"{self.name} exited with code {code}:\n{tail(output.encode())}"
         # A program that ran may pass on 127 from one of its own commands; then it is scored.
         if code in _NOT_RUNNABLE and output.startswith("bash: ") and output.count("\n") == 1:
             raise AgentCommandError(f"{message}\nAdd it to the image or to the variant's `upload`.")

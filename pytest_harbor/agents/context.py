@@ -1,6 +1,7 @@
 """What an agent is told about its step, and where it notes what it did."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ from pytest_harbor.tasks.step import Step
 from pytest_harbor.tasks.task import Task
 from pytest_harbor.tasks.variables import HostVariables
 
+_WIDTH = 200
+
 
 @dataclass
 class AgentContext:
@@ -31,6 +34,10 @@ class AgentContext:
     variant_servers: list[McpServer]
     variables: HostVariables
     recorded: list[TrajectoryStep] = field(default_factory=list)
+    #: Where `show` sends its lines. None without --harbor-stream.
+    stream: Callable[[str], None] | None = None
+    #: Whether the step was ended by a fault that is not the agent's.
+    is_void: bool = False
 
     @property
     def mcp_servers(self) -> list[McpServer]:
@@ -41,6 +48,19 @@ class AgentContext:
             for server in self.task.config.environment.mcp_servers
             if server.name not in replaced
         ] + self.variant_servers
+
+    def show(self, text: str) -> None:
+        """Under --harbor-stream, show the start of `text` on one line, without secrets."""
+        if self.stream and (line := " ".join(self.variables.secrets.mask(text).split())):
+            self.stream(line if len(line) <= _WIDTH else f"{line[:_WIDTH]}...")
+
+    def show_call(self, tool: str, arguments: Mapping[str, Any]) -> None:
+        if self.stream:
+            self.show(f"> {tool} {json.dumps(dict(arguments), ensure_ascii=False, default=str)}")
+
+    def show_result(self, result: str | None) -> None:
+        if result:
+            self.show(f"< {result}")
 
     def record(
         self,
@@ -60,9 +80,12 @@ class AgentContext:
         step = TrajectoryStep(
             step_id=number, source="agent", message=message, timestamp=now().isoformat()
         )
+        self.show(message)
         if tool is not None:
             call_id = f"call-{number}"
             given = dict(arguments or {})
+            self.show_call(tool, given)
+            self.show_result(result)
             step.tool_calls = [ToolCall(tool_call_id=call_id, function_name=tool, arguments=given)]
             step.observation = Observation(
                 results=[ToolResult(source_call_id=call_id, content=result)]

@@ -2,6 +2,7 @@
 
 from pytest_harbor.agents.base import Agent
 from pytest_harbor.agents.context import AgentContext
+from pytest_harbor.agents.output import following
 from pytest_harbor.environments.base import AGENT_LOGS, Environment
 from pytest_harbor.environments.packing import Parcel
 from pytest_harbor.errors import CannotRunError, TaskError
@@ -33,8 +34,11 @@ class Oracle(Agent):
         )
         environment.deliver(parcel)
         # To a file, since a server that the script leaves behind would die with our pipe.
-        command = f"{SOLUTION}/{SCRIPT} > {AGENT_LOGS}/{OUTPUT_FILE} 2>&1"
-        if code := environment.exec(command, env=self._env(context.task)).return_code:
+        output = f"{AGENT_LOGS}/{OUTPUT_FILE}"
+        command = f"{SOLUTION}/{SCRIPT} > {output} 2>&1"
+        with following(environment, context, output):
+            code = environment.exec(command, env=self._env(context.task)).return_code
+        if code:
             (context.logs_dir / EXIT_CODE_FILE).write_text(str(code))
 
     def _env(self, task: Task) -> dict[str, str]:

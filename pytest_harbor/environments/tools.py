@@ -2,7 +2,8 @@
 
 import shutil
 import time
-from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from filelock import FileLock
@@ -20,23 +21,25 @@ def cache_folder() -> Path:
     return user_cache_path("pytest-harbor") / "tools"
 
 
-class Tool(ABC):
+@dataclass(frozen=True)
+class Tool:
     """One version of a self-contained program, which has a build for each platform."""
 
-    def __init__(self, name: str) -> None:
-        #: With the version: the builds of one name never change.
-        self.name = name
-        #: In a container, with a subfolder for each build.
-        self.folder = f"/installed-agent/{name}"
-        self.cache = cache_folder() / name
+    #: With the version: the builds of one name never change.
+    name: str
+    #: Names the build that runs on `x64` or `arm64`, with `glibc` or `musl`.
+    build_for: Callable[[str, str], str] = field(compare=False)
+    #: Downloads a build into an empty folder, and returns its top folder there.
+    fetch: Callable[[str, Path], Path] = field(compare=False)
 
-    @abstractmethod
-    def build_for(self, processor: str, libc: str) -> str:
-        """Name the build that runs on `x64` or `arm64`, with `glibc` or `musl`."""
+    @property
+    def folder(self) -> str:
+        """In a container, with a subfolder for each build."""
+        return f"/installed-agent/{self.name}"
 
-    @abstractmethod
-    def fetch(self, build: str, scratch: Path) -> Path:
-        """Download a build into the empty folder `scratch`, and return its top folder."""
+    @property
+    def cache(self) -> Path:
+        return cache_folder() / self.name
 
     def look_in(self, container: Container) -> tuple[str, bool]:
         """The build that the container needs, and whether it has it already."""

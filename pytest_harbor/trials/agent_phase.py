@@ -5,32 +5,41 @@ from pathlib import Path
 
 from pytest_harbor.agents.base import TRAJECTORY_FILE
 from pytest_harbor.agents.context import AgentContext
+from pytest_harbor.agents.faults import AgentUnusableError
 from pytest_harbor.environments.base import AGENT_LOGS, Environment
 from pytest_harbor.environments.deadline import within
 from pytest_harbor.environments.packing import Parcel
 from pytest_harbor.environments.unpacking import Download
 from pytest_harbor.errors import (
+    AgentError,
     AgentSetupTimeoutError,
     AgentTimeoutError,
     ConfigError,
     DownloadLimitError,
     EngineError,
     StepSetupError,
+    TrialError,
 )
 from pytest_harbor.results.trajectory import Trajectory
 from pytest_harbor.tasks import files, scripts
 from pytest_harbor.tasks.step import Step
 from pytest_harbor.text import tail
+from pytest_harbor.trials import spending
 from pytest_harbor.trials.agent_view import AgentView
 from pytest_harbor.trials.trial import Trial
 
 _SETUP_TIMEOUT_SEC = 360
+_LAST_WORD_SEC = 5
 _DEFAULT_SKILLS_DIR = "/runtime/skills"
 
 
 def context_for(trial: Trial, step: Step) -> AgentContext:
     config, table = trial.agent.config, trial.task.config.environment
     instruction = step.instruction if trial.instruction is None else trial.instruction
+    name, announce = (
+        f"{trial.planned.task} {config.name}-{trial.planned.number}",
+        trial.host.announce,
+    )
     return AgentContext(
         task=trial.task,
         step=step,
@@ -39,6 +48,7 @@ def context_for(trial: Trial, step: Step) -> AgentContext:
         variant_servers=config.mcp_servers,
         variables=trial.host.variables,
         skills_dir=table.skills_dir or (_DEFAULT_SKILLS_DIR if config.skills else None),
+        stream=(lambda line: announce(f"[{name}] {line}")) if trial.host.settings.stream else None,
     )
 
 
@@ -101,9 +111,22 @@ def run(trial: Trial, environment: Environment, context: AgentContext) -> None:
     limit = step.agent_timeout_sec and trial.host.settings.scaled(step.agent_timeout_sec)
     late = AgentTimeoutError(f"the agent was stopped at its timeout of {limit or 0:g} s")
     try:
-        within(limit, lambda: trial.agent.run(context.instruction, view, context), late)
+        try:
+            within(limit, lambda: trial.agent.run(context.instruction, view, context), late)
+        except AgentTimeoutError:
+            within(_LAST_WORD_SEC, lambda: trial.agent.at_timeout(view), late)
+            raise
     except AgentTimeoutError:
         view.kill_agent()
+        raise
+    except AgentError:
+        raise
+    except Exception as error:
+        context.is_void = True
+        if isinstance(error, AgentUnusableError):
+            spending.stop_agent(trial, error)
+        with suppress(TrialError):  # It must not go on spending. The first error explains.
+            view.kill_agent()
         raise
     finally:
         view.shut()
@@ -126,6 +149,15 @@ def take_logs(trial: Trial, environment: Environment, source: str, target: Path)
 def take_trajectory(
     trial: Trial, environment: Environment, context: AgentContext
 ) -> Trajectory | None:
+    """The step's trajectory, whose cost is then counted against the budget."""
+    trajectory = _trajectory(trial, environment, context)
+    cost = trajectory.usage.cost_usd if trajectory else None
+    if cost is not None or not context.is_void:
+        spending.note_cost(trial, cost)
+    return trajectory
+
+
+def _trajectory(trial: Trial, environment: Environment, context: AgentContext) -> Trajectory | None:
     """The agent's own account if it gives one, else the file that it left in its logs."""
     path = context.logs_dir / TRAJECTORY_FILE
     if trajectory := trial.agent.trajectory(context):

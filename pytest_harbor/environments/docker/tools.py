@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _PREFIX = "pytest-harbor-tool-"
 
 
-def mounts(env: "DockerEnvironment") -> list[Mount]:
+def mounts(env: "DockerEnvironment") -> Any:
     """The platform shows only once the container runs, so a volume is mounted before it is full."""
     # Without `no_copy`, the engine would fill an empty volume from the task's image.
     return [

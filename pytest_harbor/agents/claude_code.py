@@ -1,0 +1,81 @@
+"""Anthropic's Claude Code."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pytest_harbor.agents import npm
+from pytest_harbor.agents.context import AgentContext
+from pytest_harbor.agents.logs import claude_code
+from pytest_harbor.agents.logs.events import Event
+from pytest_harbor.agents.program import Launch, ProgramAgent
+from pytest_harbor.environments.base import Environment
+from pytest_harbor.tasks.config import McpServer
+
+_HEADLESS = [
+    "--print",
+    "--verbose",
+    "--output-format=stream-json",
+    "--permission-mode=bypassPermissions",
+]
+_ENV = {
+    "IS_SANDBOX": "1",  # Or it refuses to run as root.
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    "DISABLE_AUTOUPDATER": "1",
+    "DISABLE_ERROR_REPORTING": "1",
+    "DISABLE_TELEMETRY": "1",
+    "MCP_CONNECTION_NONBLOCKING": "false",
+}
+
+
+class ClaudeCode(ProgramAgent):
+    program = "claude-code"
+    package = "@anthropic-ai/claude-code"
+    provider = "anthropic"
+    keys = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
+    url_variable = "ANTHROPIC_BASE_URL"
+    default_url = "https://api.anthropic.com"
+
+    def build_for(self, processor: str, libc: str) -> str:
+        return f"linux-{processor}-musl" if libc == "musl" else f"linux-{processor}"
+
+    def fetch(self, build: str, scratch: Path) -> Path:
+        return npm.unpack(f"{self.package}-{build}@{self.version}", scratch, self.host)
+
+    def read(self, line: bytes) -> Iterator[Event]:
+        return claude_code.read(line)
+
+    def launch(self, home: str, context: AgentContext) -> Launch:
+        servers = {server.name: _server(server) for server in context.mcp_servers}
+        arguments = ["claude", *_HEADLESS, f"--mcp-config={home}/mcp.json"]
+        if self.bare_model:
+            arguments.append(f"--model={self.bare_model}")
+        if context.step.agent_network.mode != "public":  # It searches through the model's API.
+            arguments.append("--disallowed-tools=WebSearch")
+        for key, value in self.config.kwargs.items():
+            arguments += _options(key, value)
+        env = _ENV | {"CLAUDE_CONFIG_DIR": home, self.url_variable: self.url}
+        return Launch(arguments, env, {"mcp.json": json.dumps({"mcpServers": servers})})
+
+    def at_timeout(self, environment: Environment) -> None:
+        """Interrupted, it ends its tools and states its cost, which a kill would leave unknown."""
+        super().at_timeout(environment)
+        if self._session:
+            environment.exec(f"kill -INT $(< {self._home}/pid)", cwd="/")
+            self._session.has_ended.wait()
+
+
+def _options(key: str, value: object) -> list[str]:
+    flag = "--effort" if key == "reasoning_effort" else f"--{key.replace('_', '-')}"
+    if isinstance(value, bool):
+        return [flag] if value else []
+    values = value if isinstance(value, list) else [value]
+    return [f"{flag}={each if isinstance(each, str) else json.dumps(each)}" for each in values]
+
+
+def _server(server: McpServer) -> dict[str, Any]:
+    if server.transport == "stdio":
+        return {"type": "stdio", "command": server.command, "args": server.args}
+    kind = "sse" if server.transport == "sse" else "http"
+    return {"type": kind, "url": server.url, "headers": server.headers}

@@ -1,0 +1,161 @@
+"""OpenAI's Codex."""
+
+import json
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from pydantic import ConfigDict, NonNegativeFloat
+
+from pytest_harbor.agents import npm
+from pytest_harbor.agents.context import AgentContext
+from pytest_harbor.agents.faults import McpServerError
+from pytest_harbor.agents.logs import codex
+from pytest_harbor.agents.logs.events import Event
+from pytest_harbor.agents.program import Launch, ProgramAgent
+from pytest_harbor.environments.base import AGENT_LOGS
+from pytest_harbor.errors import CannotRunError, ConfigError, TaskError
+from pytest_harbor.results.trajectory import Trajectory
+from pytest_harbor.tasks.config import McpServer, Table
+from pytest_harbor.tasks.toml import validate
+
+_HEADLESS = ["--json", "--dangerously-bypass-approvals-and-sandbox", "--skip-git-repo-check"]
+_SETTINGS = {
+    "analytics": {"enabled": False},
+    "feedback": {"enabled": False},
+    "otel": {"metrics_exporter": "none"},
+    "check_for_update_on_startup": False,
+    # With the last, an outage would be retried until it looked like the agent's timeout.
+    "features": {"plugins": False, "apps": False, "unbounded_connection_retries": False},
+}
+_RELAY = Path(__file__).with_name("sse_relay.sh")
+_SESSIONS = "sessions"
+
+
+class _Prices(Table):
+    """In US dollars for a million tokens."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    input: NonNegativeFloat
+    cached: NonNegativeFloat
+    output: NonNegativeFloat
+
+
+class Codex(ProgramAgent):
+    program = "codex"
+    package = "@openai/codex"
+    provider = "openai"
+    keys = ("OPENAI_API_KEY",)
+    url_variable = "OPENAI_BASE_URL"
+    default_url = "https://api.openai.com/v1"
+
+    @property
+    def why_cost_is_unknown(self) -> str | None:
+        fix = "give a variant kwargs.prices = { input = ..., cached = ..., output = ... }"
+        return None if self._prices else f"Codex reports only tokens; {fix}"
+
+    def check(self) -> None:
+        _ = self._prices
+        super().check()
+
+    def build_for(self, processor: str, libc: str) -> str:
+        return f"linux-{processor}"  # It is linked statically.
+
+    def fetch(self, build: str, scratch: Path) -> Path:
+        package = npm.unpack(f"{self.package}@{self.version}-{build}", scratch, self.host)
+        # All of it: without its sibling programs, Codex runs no command and still exits with 0.
+        program = next(package.glob("vendor/*/bin/codex"), None)
+        if program is None:
+            raise CannotRunError(f"Codex {self.version} is packed in an older way; use a newer one")
+        return program.parent.parent
+
+    def read(self, line: bytes) -> Iterator[Event]:
+        return codex.read(line)
+
+    def launch(self, home: str, context: AgentContext) -> Launch:
+        # A provider of our own, since the built-in one tries WebSockets, which gateways lack.
+        endpoint = {"name": "endpoint", "base_url": self.url, "env_key": self.keys[0]}
+        settings: dict[str, Any] = _SETTINGS | {
+            "model": self.bare_model,
+            "model_provider": "endpoint",
+            "model_providers": {"endpoint": endpoint},
+            "mcp_servers": {each.name: _server(each, home) for each in context.mcp_servers},
+            # It searches through the model's API, past any firewall.
+            "web_search": None if context.step.agent_network.mode == "public" else "disabled",
+        }
+        own = dict(self.config.kwargs, prices=None)
+        own.setdefault("model_reasoning_effort", own.pop("reasoning_effort", None))
+        lines = (f"{key} = {value}\n" for key, value in (_dotted(settings) | _dotted(own)).items())
+        sessions = f"{AGENT_LOGS}/{_SESSIONS}"
+        return Launch(
+            ["bin/codex", "exec", *_HEADLESS, "-"],
+            {"CODEX_HOME": home},
+            {"config.toml": "".join(lines), _RELAY.name: _RELAY.read_text()},
+            preparation=(f"mkdir -p {sessions}", f"ln -s {sessions} {home}/{_SESSIONS}"),
+        )
+
+    def error_at_exit(self, log: list[Event], code: int, stderr: str) -> Exception | None:
+        # With no event yet, no tool has run, so these are Codex's own words.
+        if not log and "required MCP servers failed" in stderr:
+            return McpServerError(f"an MCP server did not connect:\n{stderr}")
+        return super().error_at_exit(log, code, stderr)
+
+    def log(self, context: AgentContext) -> list[Event]:
+        counts: list[Event] = []
+        for path in sorted((context.logs_dir / _SESSIONS).rglob("rollout-*.jsonl"))[:1]:
+            if path.is_file():
+                with path.open("rb") as lines:
+                    counts += codex.read_session(lines)
+        return [*counts, *super().log(context)]
+
+    def trajectory(self, context: AgentContext) -> Trajectory | None:
+        trajectory, prices = super().trajectory(context), self._prices
+        if prices and trajectory and (totals := trajectory.final_metrics):
+            cached = totals.total_cached_tokens or 0
+            fresh = max((totals.total_prompt_tokens or 0) - cached, 0)
+            output = totals.total_completion_tokens or 0
+            paid = fresh * prices.input + cached * prices.cached + output * prices.output
+            totals.total_cost_usd = paid / 1e6
+        return trajectory
+
+    @cached_property
+    def _prices(self) -> _Prices | None:
+        stated = self.config.kwargs.get("prices")
+        try:
+            return None if stated is None else validate(_Prices, stated, f"{self.name}'s prices")
+        except TaskError as error:
+            raise ConfigError(str(error)) from None
+
+
+def _server(server: McpServer, home: str) -> dict[str, Any]:
+    # Unless it is required, a server that fails is left out in silence.
+    common = {"required": True, "startup_timeout_sec": 30}
+    if server.transport == "stdio":
+        return common | {"command": server.command, "args": server.args}
+    if server.transport == "streamable-http":
+        return common | {"url": server.url, "http_headers": server.headers}
+    url = urlsplit(server.url or "")
+    if url.scheme != "http":
+        raise CannotRunError(
+            f"Codex reaches SSE servers only over plain http, unlike {server.name!r};"
+            ' give that one transport = "streamable-http" if it has it'
+        )
+    path = (url.path or "/") + (f"?{url.query}" if url.query else "")
+    headers = "".join(f"{name}: {value}\r\n" for name, value in server.headers.items())
+    arguments = [f"{home}/{_RELAY.name}", url.hostname, str(url.port or 80), path]
+    return common | {"command": "bash", "args": arguments, "env": {"HEADERS": headers}}
+
+
+def _dotted(table: dict[str, Any], prefix: str = "") -> dict[str, str]:
+    """TOML's dotted keys and their values. Its strings, numbers and arrays are JSON's."""
+    flat: dict[str, str] = {}
+    for name, value in table.items():
+        key = prefix + json.dumps(name, ensure_ascii=False)
+        if isinstance(value, dict):
+            flat |= _dotted(value, f"{key}.")
+        elif value is not None:
+            flat[key] = json.dumps(value, ensure_ascii=False)
+    return flat
