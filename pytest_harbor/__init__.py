@@ -1,6 +1,12 @@
-"""Run Harbor's agent tasks with pytest. These names are the public Python API."""
+"""Run Harbor's agent tasks with pytest. These names are the public Python API.
 
+PYTEST_DONT_REWRITE
+"""
+
+import sys
+from collections.abc import Sequence
 from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -11,6 +17,7 @@ if TYPE_CHECKING:
     from pytest_harbor.environments.container import ExecResult as ExecResult
     from pytest_harbor.environments.spec import EnvironmentSpec as EnvironmentSpec
     from pytest_harbor.errors import AgentError as AgentError
+    from pytest_harbor.errors import AuditWarning as AuditWarning
     from pytest_harbor.errors import OutsideError as OutsideError
     from pytest_harbor.errors import TaskWarning as TaskWarning
     from pytest_harbor.results.summary import Summary as Summary
@@ -24,6 +31,7 @@ _HOMES = {
     "Agent": "agents.base",
     "AgentContext": "agents.context",
     "AgentError": "errors",
+    "AuditWarning": "errors",
     "Environment": "environments.base",
     "EnvironmentFactory": "trials.trial",
     "EnvironmentSpec": "environments.spec",
@@ -43,3 +51,16 @@ if not TYPE_CHECKING:  # Hidden from type checkers, so that they still report a 
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+class _PlainImports:
+    """pytest would rewrite our asserts, and so ignore the bytecode that was installed with us.
+
+    Where it cannot cache its own, as in many CI images, each worker would compile us anew.
+    """
+
+    def find_spec(self, name: str, path: Sequence[str] | None, *_: object) -> ModuleSpec | None:
+        return PathFinder.find_spec(name, path) if name.startswith(f"{__name__}.") else None
+
+
+sys.meta_path.insert(0, _PlainImports())

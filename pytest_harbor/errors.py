@@ -13,6 +13,10 @@ class TaskWarning(UserWarning):
     """A task runs, but probably not as its author meant."""
 
 
+class AuditWarning(UserWarning):
+    """A wrong answer or a cheat got past a task's verifier."""
+
+
 class ConfigError(HarborError):
     """The run was asked for wrongly, or cannot start."""
 

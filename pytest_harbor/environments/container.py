@@ -164,7 +164,10 @@ class Container(ABC):
     @contextmanager
     def _open(self, path: str) -> Iterator[tuple[tarfile.TarInfo, tarfile.TarFile]]:
         try:
-            with self.get_archive(path) as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
+            with (
+                self.get_archive(path) as stream,
+                tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as tar,
+            ):
                 if (top := tar.next()) is None:
                     raise FileNotFoundError(path)
                 yield top, tar

@@ -28,6 +28,12 @@ def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(shield, "harbor-shield")
     config.pluginmanager.register(fixtures, "harbor-fixtures")
     if options.starts_trials(config):
+        if config.getoption("harbor_lint"):
+            raise pytest.UsageError("--harbor-lint starts no trial: give it a run of its own")
         from pytest_harbor.plugin.activation import activate
 
         activate(config)
+    elif config.getoption("harbor_lint"):
+        from pytest_harbor.plugin import linting
+
+        linting.activate(config)

@@ -32,8 +32,13 @@ def activate(config: pytest.Config) -> None:
             console = Console(config)
             run = Run(settings, str(uuid.uuid4()), console.announce)
             register(Controller(config, run, console), "harbor-controller")
-    collector = Collector(run)
-    planner = Planner(run, collector)
+    if settings.audit:
+        from pytest_harbor.plugin import auditing
+
+        collector, planner = auditing.activate(config, run)
+    else:
+        collector = Collector(run)
+        planner = Planner(run, collector)
     execution = Execution(run, planner)
     config.stash[COLLECT_TASK] = collector.collect_task
     config.stash[EXECUTION] = execution

@@ -38,8 +38,9 @@ class TrialItem(pytest.Function):
 
 
 class TaskFile(pytest.File):
-    def __init__(self, *, task: Task, slots: list[Slot], **kwargs: Any) -> None:
+    def __init__(self, *, task: Task, slots: list[Slot], body: object, **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        self._body = body
         self.task = task
         self.slots = slots
         self.extra_keyword_matches.update(task.keywords)
@@ -48,7 +49,7 @@ class TaskFile(pytest.File):
         if self.task.load_error and self.config.option.collectonly:
             self.warn(TaskWarning(self.task.load_error))
         for slot in self.slots:
-            item = TrialItem.from_parent(self, name=str(slot), callobj=_trial)
+            item = TrialItem.from_parent(self, name=str(slot), callobj=self._body)
             item.file, item.slot = self, slot
             item.add_marker("harbor")
             yield item
@@ -66,6 +67,9 @@ def slot_of(item: pytest.Item) -> Slot | None:
 
 
 class Collector:
+    #: The test function of each item.
+    body: object = staticmethod(_trial)
+
     def __init__(self, run: Run) -> None:
         self._run = run
         #: Every task that was found, selected or not, by node id.
@@ -73,11 +77,10 @@ class Collector:
 
     def collect_task(self, folder: SealedFolder) -> Iterable[TaskFile]:
         task = self._run.task(folder.path)
-        # pytest's own id for a file outside the rootdir can be the same for several tasks.
-        node_id = Path(os.path.relpath(task.config_file, folder.config.rootpath)).as_posix()
+        node_id = folder.task_id
         slots = self._slots(task, node_id)
         self.files[node_id] = TaskFile.from_parent(
-            folder, path=task.config_file, nodeid=node_id, task=task, slots=slots
+            folder, path=task.config_file, nodeid=node_id, task=task, slots=slots, body=self.body
         )
         return [self.files[node_id]]
 
@@ -95,7 +98,8 @@ class Collector:
         settings, marker = self._run.settings, Marker.of(metafunc.definition)
         named = bool(metafunc.config.getoption("harbor_agents"))
         agents = marker.chosen_agents(settings.agents, named_in_option=named)
-        slots = [] if settings.regrade else _product(agents, marker.trials or settings.trials)
+        runs_no_agent = settings.regrade or settings.audit
+        slots = [] if runs_no_agent else _product(agents, marker.trials or settings.trials)
         skip = pytest.mark.skip(reason="none of this test's agents is part of the run")
         cases = [pytest.param(slot, id=str(slot)) for slot in slots]
         metafunc.parametrize(_SLOT, cases or [pytest.param(None, id="no-agent", marks=skip)])

@@ -21,15 +21,23 @@ _LOWEST = {
     "memory": 0,
     "timeout_multiplier": 1e-6,
 }
+_NOT_FOR_AN_AUDIT = ("agents", "gates", "fail_under", "baseline", "reuse", "regrade", "budget")
 
 
 def read_settings(config: pytest.Config) -> Settings:
     given = {o.field: value for o in OPTIONS if (value := _value(config, o)) is not None}
     given.setdefault("jobs_dir", config.invocation_params.dir / "jobs")
-    if not config.getoption("harbor_regrade"):
-        given.pop("regrade", None)
+    for mode in ("regrade", "audit", "lint"):  # The configuration file cannot switch to these.
+        if not config.getoption(f"harbor_{mode}"):
+            given.pop(mode, None)
     if "fail_under" in given:
         given["gates"] = (*given.get("gates", ()), f"mean>={given.pop('fail_under'):.15g}")
+    if given.get("audit"):
+        for option in OPTIONS:  # In the configuration file, these are meant for other runs.
+            if option.field in _NOT_FOR_AN_AUDIT:
+                if config.getoption(f"harbor_{option.field}") is not None:
+                    raise ConfigError(f"--harbor-audit has its own agents: drop {option.flag}")
+                given.pop(option.field, None)
     if "baseline" in given:
         given["baseline"] = str(given["baseline"])
     given["env_options"] = dict(map(_key_and_value, given.get("env_options", ())))

@@ -49,6 +49,8 @@ class Controller:
     def _headline(self) -> str:
         settings = self._run.settings
         agents = ", ".join(settings.agents) or "none for tasks, as harbor_agents is not set"
+        if settings.audit:
+            return f"harbor: audit; oracle trials {settings.trials}; on {settings.env}"
         if settings.regrade:
             return f"harbor: regrading {settings.regrade}, on {settings.env}"
         return f"harbor: agents {agents}; trials {settings.trials}; on {settings.env}"
@@ -58,8 +60,7 @@ class Controller:
         if self._config.option.collectonly:
             return
         with usage_errors():
-            if not self._run.settings.lint:
-                self._provider_notes = self._run.provider.prepare()
+            self._provider_notes = self._run.provider.prepare()
             self._run.job = JobFolder.create(
                 self._run.settings.jobs_dir, self._run.settings.job_name
             )
@@ -105,7 +106,8 @@ class Controller:
         finally:
             if self.plan:
                 self._summary = self._run.job.rebuild_summary(self.records)
-                self._gating.conclude(session, self._summary)
+                if not self._run.settings.audit:  # It has a table of its own.
+                    self._gating.conclude(session, self._summary)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if record := getattr(report, "harbor_record", None):

@@ -9,6 +9,7 @@ import pytest
 
 from pytest_harbor.agents.base import Agent
 from pytest_harbor.agents.config import AgentConfig
+from pytest_harbor.agents.nop import Nop
 from pytest_harbor.agents.registry import Agents
 from pytest_harbor.environments.base import Host, Provider, load_provider
 from pytest_harbor.errors import ConfigError
@@ -43,6 +44,8 @@ class Run:
         if self.regraded:
             model = name.partition("@")[2] or None
             return RecordedAgent(AgentConfig(name=name, agent=name, model=model), self.host)
+        if self.settings.audit:  # Its checks make their agents; the plan needs only the name.
+            return Nop(AgentConfig(name=name, agent=name), self.host)
         return self._agents.create(name)
 
 

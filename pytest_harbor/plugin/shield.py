@@ -1,5 +1,6 @@
 """Keeps the code in task and job folders off the host. This is active in every pytest run."""
 
+import os
 from collections.abc import Generator, Iterable
 from fnmatch import fnmatch
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any, Protocol
 
 import pytest
 
-from pytest_harbor.tasks.discovery import is_job, is_task, is_untrusted
+from pytest_harbor.tasks.discovery import CONFIG_FILE, is_job, is_task, is_untrusted
 
 
 class TaskCollection(Protocol):
@@ -21,6 +22,11 @@ COLLECT_TASK = pytest.StashKey[TaskCollection]()
 
 class SealedFolder(pytest.Directory):
     """pytest never looks inside. A task yields its trials, and anything else nothing."""
+
+    @property
+    def task_id(self) -> str:
+        """pytest's own id for a file outside the rootdir can be the same for several tasks."""
+        return Path(os.path.relpath(self.path / CONFIG_FILE, self.config.rootpath)).as_posix()
 
     def collect(self) -> Iterable[pytest.Collector]:
         collect_task = self.config.stash.get(COLLECT_TASK, None)

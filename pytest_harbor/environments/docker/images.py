@@ -18,11 +18,11 @@ from docker.errors import APIError
 from pytest_harbor import limits
 from pytest_harbor.environments.base import Host
 from pytest_harbor.environments.docker.cache import BuildCache
-from pytest_harbor.environments.docker.dockerfile import base_images, instructions
 from pytest_harbor.environments.docker.engine import Engine, engine_faults
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.errors import BuildError, EnvironmentStartTimeoutError
 from pytest_harbor.tasks import files, scripts
+from pytest_harbor.tasks.dockerfile import base_images, instructions
 from pytest_harbor.text import tail
 
 #: All images that we build are tags of this repository.

@@ -2,16 +2,16 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import yaml
-from yaml import MappingNode, Node, ScalarNode, SequenceNode
+from yaml import Node
 
 from pytest_harbor import limits
 from pytest_harbor.environments.docker.compose.access import Access
 from pytest_harbor.errors import TaskError
 from pytest_harbor.tasks.files import read_text
+from pytest_harbor.tasks.yaml_nodes import items_of, pairs_of, paths_of, values_of
 
 _Folders = tuple[Path, ...]
 
@@ -40,24 +40,24 @@ class Inputs:
             documents = list(yaml.compose_all(self._read(file), yaml.SafeLoader))
         except (yaml.YAMLError, RecursionError) as error:
             raise TaskError(f"{file} is not valid YAML: {error}") from None
-        for entry in _items(_values(documents, "include")):
+        for entry in items_of(values_of(documents, "include")):
             self._include(entry, folders)
-        for name, service in _pairs(_values(documents, "services")):
+        for name, service in pairs_of(values_of(documents, "services")):
             for key in ("env_file", "label_file"):
-                for path in _paths(_values([service], key)):
+                for path in paths_of(values_of([service], key)):
                     self._read_all(path, folders, f"service {name}: {key}")
-            for path in _paths(_values(_values([service], "extends"), "file")):
+            for path in paths_of(values_of(values_of([service], "extends"), "file")):
                 for base in self._locate(path, folders, f"service {name}: extends"):
                     self._scan(base, (*folders, base.parent))
 
     def _include(self, entry: Node, folders: _Folders) -> None:
         files = [
-            file for path in _paths([entry]) for file in self._locate(path, folders, "include")
+            file for path in paths_of([entry]) for file in self._locate(path, folders, "include")
         ]
         projects = [file.parent for file in files]
-        for path in _paths(_values([entry], "project_directory")):
+        for path in paths_of(values_of([entry], "project_directory")):
             projects += self._locate(path, folders, "include: project_directory")
-        for path in _paths(_values([entry], "env_file")):
+        for path in paths_of(values_of([entry], "env_file")):
             self._read_all(path, folders, "include: env_file")
         for project in projects:
             self._dotenv(project)
@@ -91,39 +91,3 @@ class Inputs:
                 if os.path.exists(file):
                     found.append(file)
         return found
-
-
-def _pairs(nodes: Iterable[Node]) -> Iterator[tuple[str, Node]]:
-    """The entries of mappings, and of all that they merge in, even where overridden."""
-    pending, seen = list(nodes), set()
-    while pending:
-        node = pending.pop()
-        if isinstance(node, MappingNode) and id(node) not in seen:
-            seen.add(id(node))
-            for key, value in node.value:
-                if key.value == "<<" or key.tag.endswith(":merge"):
-                    pending += _items([value])
-                elif isinstance(key, ScalarNode):
-                    yield _text(key), value
-
-
-def _values(nodes: Iterable[Node], key: str) -> list[Node]:
-    return [value for name, value in _pairs(nodes) if name == key]
-
-
-def _items(nodes: Iterable[Node]) -> Iterator[Node]:
-    for node in nodes:
-        yield from node.value if isinstance(node, SequenceNode) else [node]
-
-
-def _paths(nodes: Iterable[Node]) -> list[str]:
-    """From a path, a list of them, or tables with a `path`."""
-    items = list(_items(nodes))
-    items += _items(_values(items, "path"))
-    return [_text(item) for item in items if isinstance(item, ScalarNode)]
-
-
-def _text(scalar: ScalarNode) -> str:
-    if scalar.tag.endswith(":binary"):
-        return yaml.SafeLoader("").construct_yaml_binary(scalar).decode(errors="replace")
-    return str(scalar.value)
