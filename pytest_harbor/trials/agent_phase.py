@@ -23,6 +23,7 @@ from pytest_harbor.errors import (
 from pytest_harbor.results.trajectory import Trajectory
 from pytest_harbor.tasks import files, scripts
 from pytest_harbor.tasks.step import Step
+from pytest_harbor.tasks.task import Task
 from pytest_harbor.text import tail
 from pytest_harbor.trials import spending
 from pytest_harbor.trials.agent_view import AgentView
@@ -81,12 +82,12 @@ def _parcel_of(environment: Environment, uploads: list[tuple[str, Path]]) -> Par
     return parcel
 
 
-def prepare_workdir(trial: Trial, environment: Environment, step: Step) -> None:
+def prepare_workdir(task: Task, environment: Environment, step: Step) -> None:
     """Merge a step's workdir/ into the working directory, and run its setup.sh."""
     if step.workdir_files is None:
         return
     parcel = Parcel()
-    for name, source in files.uploadable(step.workdir_files, trial.task.path):
+    for name, source in files.uploadable(step.workdir_files, task.path):
         if name == "setup.sh":
             parcel.add_bytes(environment.absolute(name), scripts.repaired(source), 0o755)
         else:

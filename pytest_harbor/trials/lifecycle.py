@@ -90,7 +90,7 @@ class Attempt:
             if self.trial.verify and earlier[-1].verifier.separate is None:
                 fresh |= {VERIFIER_LOGS: 0o777, TESTS: 0o755}
             environment.replace_dirs(fresh)
-        agent_phase.prepare_workdir(self.trial, environment, step)
+        agent_phase.prepare_workdir(self.trial.task, environment, step)
         startup.await_health(environment, step.healthcheck)
 
     def _run_agent(self, environment: Environment, context: AgentContext, graded: Graded) -> None:
