@@ -1,0 +1,65 @@
+"""What one of Harbor's agents writes on the host."""
+
+import io
+import logging
+import shutil
+import tarfile
+import tempfile
+import weakref
+from contextlib import suppress
+from pathlib import Path
+
+from harbor.models.trial.paths import TrialPaths
+
+from pytest_harbor.environments.packing import Parcel
+from pytest_harbor.environments.unpacking import Download
+from pytest_harbor.errors import DownloadLimitError
+from pytest_harbor.masking import Secrets
+
+LOG_FILE = "harbor.txt"
+
+
+class HostLogs:
+    """A private folder, from which only masked copies reach the job."""
+
+    def __init__(self, secrets: Secrets) -> None:
+        root = Path(tempfile.mkdtemp(prefix="pytest-harbor-"))
+        weakref.finalize(self, shutil.rmtree, root, ignore_errors=True)
+        self.paths = TrialPaths(root)
+        self.folder = self.paths.agent_dir
+        self.folder.mkdir()
+        self._secrets = secrets
+        self._lines = io.StringIO()
+        self.logger = logging.getLogger(f"{__name__}.{root.name}")
+        self.logger.propagate = False
+        self.logger.setLevel(logging.DEBUG)
+        handler = logging.StreamHandler(self._lines)
+        self.logger.addHandler(handler)
+        weakref.finalize(self, self.logger.removeHandler, handler)
+
+    def publish(self, target: Path) -> None:
+        log = self.folder / LOG_FILE
+        if not log.is_dir():
+            log.unlink(missing_ok=True)
+            log.write_bytes(self._secrets.mask(self._lines.getvalue()).encode())
+        self._copy(self.folder, target)
+
+    def take_in(self, source: Path) -> None:
+        self._copy(source, self.folder)
+
+    def clear(self) -> None:
+        shutil.rmtree(self.folder)
+        self.folder.mkdir()
+        self._lines.seek(0)
+        self._lines.truncate()
+
+    def _copy(self, source: Path, target: Path) -> None:
+        """As a download, since either side may hold links that came from the container."""
+        parcel = Parcel()
+        parcel.add_folder("logs")
+        parcel.add_tree("logs", source)
+        with parcel.seal() as stream, tarfile.open(fileobj=stream, mode="r|") as archive:
+            top = archive.next()
+            assert top is not None
+            with suppress(DownloadLimitError):
+                Download(target, self._secrets, cut=True).unpack(top, archive)

@@ -1,0 +1,129 @@
+"""What `--harbor-config` means in our terms. Its paths start at the working directory."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_harbor import limits, loading
+from pytest_harbor.agents.registry import ENTRY_POINTS
+from pytest_harbor.errors import ConfigError, TaskError
+from pytest_harbor.plugin.job_file import JobAgent, JobDataset, JobEnvironment, JobFile
+from pytest_harbor.tasks.datasets.sources import Source
+from pytest_harbor.tasks.files import read_text
+
+_CONNECTION = {"base_url", "model_api_key_name", "model_api_format"}
+
+
+def overlay(config: pytest.Config, given: dict[str, Any]) -> None:
+    """Lay the job file over `given`, the options' values, where no flag was typed."""
+    values = _option_values(JobFile.read(given["config"]), config.invocation_params.dir)
+    typed = {field for field in values if config.getoption(f"harbor_{field}", None) is not None}
+    if "agents" in typed:
+        typed.add("variants")
+    if config.getoption("harbor_env") not in (None, values.get("env")):
+        values.pop("env_options", None)  # They were meant for another provider.
+    if "env_options" in typed & values.keys():
+        given["env_options"] = (*values["env_options"], *given["env_options"])
+    given |= {field: value for field, value in values.items() if field not in typed}
+
+
+def set_workers(config: pytest.Config) -> None:
+    """Before xdist reads its option."""
+    if getattr(config.option, "numprocesses", 0) is None and not hasattr(config, "workerinput"):
+        typed = config.getoption("harbor_config")
+        base = config.invocation_params.dir if typed else config.rootpath
+        path = base / Path(typed or config.getini("harbor_config")).expanduser()
+        count = JobFile.read(path).n_concurrent_trials or 1
+        config.option.numprocesses = count if count > 1 else None
+
+
+def _option_values(job: JobFile, base: Path) -> dict[str, Any]:
+    """By the fields of `Settings`, as the options would give them."""
+    environment = job.environment
+    variants = _variants(job, base)
+    values = {
+        "job_name": job.job_name,
+        "jobs_dir": job.jobs_dir and (base / job.jobs_dir.expanduser()).resolve(),
+        "trials": job.n_attempts,
+        "timeout_multiplier": job.timeout_multiplier,
+        "retries": job.retry.max_retries,
+        "env": _provider(environment),
+        "env_options": tuple(f"{k}={json.dumps(v)}" for k, v in environment.kwargs.items()) or None,
+        "cpus": environment.override_cpus,
+        "memory": environment.override_memory_mb,
+        "agents": tuple(variants),
+        "variants": {name.partition("@")[0]: table for name, table in variants.items()},
+    }
+    return {field: value for field, value in values.items() if value is not None}
+
+
+def sources(job: JobFile, registry: str | None) -> list[Source]:
+    tasks = [Source(url=t.git_url, ref=t.git_commit_id, path=t.path) for t in job.tasks]
+    return tasks + [_source(dataset, registry) for dataset in job.datasets]
+
+
+def _source(dataset: JobDataset, registry: str | None) -> Source:
+    if dataset.repo:
+        is_short = ":" not in dataset.repo and not dataset.repo.startswith((".", "/", "~"))
+        place = Source.parse(f"https://github.com/{dataset.repo}" if is_short else dataset.repo)
+    elif dataset.name:
+        place = Source.parse(
+            dataset.name, registry or dataset.registry_url or dataset.registry_path
+        )
+    else:
+        place = Source()
+    return replace(
+        place,
+        path=dataset.path or place.path,
+        version=dataset.version or place.version,
+        only=dataset.task_names,
+        never=dataset.exclude_task_names,
+        limit=dataset.n_tasks,
+    )
+
+
+def _provider(environment: JobEnvironment) -> str | None:
+    """Ours where there is one, unless the file has options, which are for Harbor's."""
+    if environment.import_path:
+        return environment.import_path
+    if environment.kwargs or environment.type not in (None, "docker"):
+        return f"harbor:{environment.type or 'docker'}"
+    return environment.type
+
+
+def _variants(job: JobFile, base: Path) -> dict[str, dict[str, Any]]:
+    """By `NAME@MODEL`. Set-ups of one agent that differ are numbered."""
+    try:
+        files = [read_text(base / p, limits.INSTRUCTION_BYTES) for p in job.extra_instruction_paths]
+    except TaskError as error:
+        raise ConfigError(f"extra_instruction_paths: {error}") from None
+    extra = "\n\n".join([*files, *job.extra_instructions])
+    setups: dict[str, list[dict[str, Any]]] = {}
+    variants = {}
+    for agent in job.agents or [JobAgent()]:
+        table = _variant(agent, base) | ({"extra_instruction": extra} if extra else {})
+        known = setups.setdefault(table["agent"], [])
+        known += [] if table in known else [table]
+        name = table["agent"] + (f".{known.index(table) + 1}" if table != known[0] else "")
+        variants["@".join(filter(None, [name, agent.model_name]))] = table
+    return variants
+
+
+def _variant(agent: JobAgent, base: Path) -> dict[str, Any]:
+    kwargs = agent.kwargs | agent.model_dump(include=_CONNECTION, exclude_none=True)
+    version = kwargs.pop("version", None)
+    name = agent.import_path or agent.name
+    is_class = ":" in name and not name.startswith("acp:")
+    is_ours = not kwargs and name in loading.registered(ENTRY_POINTS)
+    return {
+        "agent": name if is_class or is_ours else f"harbor:{name}",
+        "version": version and str(version),
+        "kwargs": kwargs,
+        "env": agent.env,
+        "skills": [base / path.expanduser() for path in agent.skills],
+        "mcp_servers": agent.mcp_servers,
+        "allowed_hosts": agent.extra_allowed_hosts,
+    }

@@ -1,0 +1,1 @@
+"""Tasks that live in git repositories."""

@@ -1,0 +1,116 @@
+"""Fetches commits into a cache, where they never change."""
+
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import time
+from collections.abc import Collection
+from pathlib import Path
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from pytest_harbor.errors import ConfigError
+from pytest_harbor.text import tail
+
+_COMMIT = re.compile(r"[0-9a-f]{40}", re.IGNORECASE)
+_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
+_SETTINGS = ("core.hooksPath=/dev/null", "core.autocrlf=false", "core.fsmonitor=false")
+# In a git hook these are set, and would aim our commands at the user's own repository.
+_OWN_REPOSITORY = re.compile(r"GIT_(DIR|COMMON_DIR|WORK_TREE|INDEX_FILE|OBJECT_DIRECTORY)")
+
+
+def without_credentials(text: str) -> str:
+    return _CREDENTIALS.sub("", text)
+
+
+def repository_name(url: str) -> str:
+    last = re.split(r"[/:]", url.rstrip("/").removesuffix(".git").rstrip("/"))[-1]
+    return last.lstrip(".") or "repository"
+
+
+def pin(url: str, ref: str | None) -> str:
+    """The commit that a branch or tag is at. A commit's full id needs no network."""
+    if ref and _COMMIT.fullmatch(ref):
+        return ref.lower()
+    ref = ref or "HEAD"
+    listing = _git(url, "ls-remote", "--", url, ref, f"{ref}^{{}}")
+    commits = {name: commit for commit, name in map(str.split, listing.splitlines())}
+    for name in (
+        f"{ref}^{{}}",
+        ref,
+        f"refs/tags/{ref}^{{}}",
+        f"refs/tags/{ref}",
+        f"refs/heads/{ref}",
+    ):
+        if name in commits:
+            return commits[name]
+    raise ConfigError(
+        f"{without_credentials(url)} has no branch or tag {ref!r}; a commit needs all 40 digits"
+    )
+
+
+def checkout(url: str, commit: str, folders: Collection[str]) -> Path:
+    """The files of `commit`. With `folders`, others may be left out."""
+    wanted = [] if "." in folders else sorted(folders)
+    key = hashlib.sha256(repr((without_credentials(url), wanted)).encode()).hexdigest()[:12]
+    entry = _cache() / f"{commit}-{key}"
+    name = repository_name(url)  # Of a task that is the whole repository, too.
+    with FileLock(f"{entry}.lock"):
+        if not entry.is_dir():
+            draft = entry.with_suffix(".draft")
+            shutil.rmtree(draft, ignore_errors=True)
+            try:
+                _fetch(url, commit, wanted, draft / name)
+                draft.rename(entry)
+            finally:
+                shutil.rmtree(draft, ignore_errors=True)
+        os.utime(entry)
+    return entry / name
+
+
+def prune_checkouts(older_than_sec: float) -> list[Path]:
+    removed = []
+    for entry in sorted(path for path in _cache().iterdir() if path.is_dir()):
+        with FileLock(entry.with_suffix(".lock")):
+            if entry.exists() and time.time() - entry.stat().st_mtime >= older_than_sec:
+                # Renamed first, so that a half-removed checkout is never taken for a whole one.
+                shutil.rmtree(entry.rename(entry.with_suffix(".draft")))
+                removed.append(entry)
+    return removed
+
+
+def _cache() -> Path:
+    folder = user_cache_path("pytest-harbor") / "datasets"
+    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+    # CI often keeps caches inside the project. With this file, pytest does not look in here.
+    (folder / "pyvenv.cfg").touch()
+    return folder
+
+
+def _fetch(url: str, commit: str, folders: list[str], target: Path) -> None:
+    target.mkdir(parents=True)
+    there = ("-C", str(target))
+    _git(url, *there, "init", "--quiet", "--template=")
+    _git(url, *there, "remote", "add", "--", "origin", url)
+    if folders:
+        _git(url, *there, "sparse-checkout", "set", "--cone", "--stdin", given="\n".join(folders))
+    sparse = ["--filter=blob:none"] if folders else []
+    _git(url, *there, "fetch", "--quiet", "--depth=1", *sparse, "origin", commit)
+    _git(url, *there, "checkout", "--quiet", "--detach", commit)
+    shutil.rmtree(target / ".git")
+
+
+def _git(url: str, *arguments: str, given: str = "") -> str:
+    env = {name: value for name, value in os.environ.items() if not _OWN_REPOSITORY.fullmatch(name)}
+    env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
+    command = ["git", *(word for each in _SETTINGS for word in ("-c", each)), *arguments]
+    try:
+        done = subprocess.run(command, input=given.encode(), capture_output=True, env=env)
+    except FileNotFoundError:
+        raise ConfigError("a dataset is fetched with git, which is not installed") from None
+    if done.returncode:
+        raise ConfigError(without_credentials(f"git could not fetch {url}:\n{tail(done.stderr)}"))
+    return done.stdout.decode(errors="replace")

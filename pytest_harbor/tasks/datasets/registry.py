@@ -1,0 +1,73 @@
+"""Harbor's `registry.json`: a list of named, versioned datasets."""
+
+import re
+from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from pytest_harbor import limits
+from pytest_harbor.errors import ConfigError
+from pytest_harbor.tasks.datasets.checkouts import without_credentials
+
+_MOST_BYTES = 256 * limits.MIB
+_TIMEOUT_SEC = 60
+
+
+class ListedTask(BaseModel):
+    path: str
+    git_url: str | None = None
+    git_commit_id: str | None = None
+
+
+class Listing(BaseModel):
+    name: str
+    version: str
+    tasks: list[ListedTask]
+
+
+def look_up(registry: str, name: str, version: str | None, base: Path) -> Listing:
+    """`registry` is a URL, or a path from `base`. With no version: `head`, else the highest."""
+    is_remote = bool(re.match(r"https?://", registry))
+    shown = without_credentials(registry)
+    try:
+        content = _download(registry) if is_remote else _read(base / registry)
+        if len(content) > _MOST_BYTES:
+            raise ConfigError(f"{shown} is larger than the limit of {_MOST_BYTES >> 20} MiB")
+        listings = TypeAdapter(list[Listing]).validate_json(content.decode("utf-8-sig"))
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"])) or "the file"
+        raise ConfigError(f"{shown} is not a registry.json: {where}: {first['msg']}") from None
+    except (OSError, UnicodeError) as error:
+        raise ConfigError(without_credentials(f"{shown} cannot be read: {error}")) from None
+    versions = {each.version: each for each in listings if each.name == name}
+    if not versions:
+        known = ", ".join(sorted({each.name for each in listings})[:50])
+        raise ConfigError(f"{shown} has no dataset {name!r}. It has: {known}")
+    version = version or max(versions, key=_rank)
+    if version not in versions:
+        raise ConfigError(f"{shown} has no {name}@{version}. It has: {', '.join(versions)}")
+    if is_remote and not all(task.git_url for task in versions[version].tasks):
+        raise ConfigError(f"{shown} is remote, but {name}@{version} names folders of this machine")
+    return versions[version]
+
+
+def _rank(version: str) -> tuple[int, Version, str]:
+    try:
+        return 1, Version(version), version
+    except InvalidVersion:
+        return 2 if version == "head" else 0, Version("0"), version
+
+
+def _read(path: Path) -> bytes:
+    with path.expanduser().open("rb") as file:
+        return file.read(_MOST_BYTES + 1)
+
+
+def _download(url: str) -> bytes:
+    import requests
+
+    with requests.get(url, timeout=_TIMEOUT_SEC, stream=True) as response:
+        response.raise_for_status()
+        return response.raw.read(_MOST_BYTES + 1, decode_content=True)

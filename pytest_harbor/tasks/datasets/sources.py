@@ -1,0 +1,146 @@
+"""From where the user says that tasks are, to their folders on this machine."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from pytest_harbor.errors import ConfigError
+from pytest_harbor.tasks.datasets import checkouts, registry
+from pytest_harbor.tasks.datasets.checkouts import repository_name, without_credentials
+from pytest_harbor.tasks.discovery import is_task
+
+# An @ before the host belongs to the URL. The one after it starts the ref.
+_GIT = re.compile(
+    r"(?P<url>(\w+://[^/]*/|[^/:]+:|[./~])[^@#]*)(@(?P<ref>[^#]+))?(#(?P<path>.+))?", re.DOTALL
+)
+_NAMED = re.compile(r"(?P<name>[^/@#:]+)(@(?P<version>[^@]+))?")
+
+
+@dataclass(frozen=True)
+class Source:
+    """A repository (`url`), a registry's entry (`name`), or else a folder (`path`)."""
+
+    url: str | None = None
+    ref: str | None = None
+    path: str | None = None
+    name: str | None = None
+    version: str | None = None
+    registry: str | None = None
+    only: Sequence[str] = ()
+    never: Sequence[str] = ()
+    limit: int | None = None
+
+    @classmethod
+    def parse(cls, text: str, registry: str | None = None) -> "Source":
+        if match := _GIT.fullmatch(text):
+            return cls(url=match["url"], ref=match["ref"], path=match["path"])
+        if match := _NAMED.fullmatch(text):
+            return cls(name=match["name"], version=match["version"], registry=registry)
+        raise ConfigError(
+            f"the dataset {without_credentials(text)!r} is neither URL[@REF][#PATH] nor"
+            " NAME[@VERSION]. Give a repository's whole URL. For a package on Harbor's hub,"
+            " fetch it with `harbor download` and give pytest its folder."
+        )
+
+
+@dataclass(frozen=True)
+class Dataset:
+    #: The same on every machine and for every version. None for a folder of the user's.
+    label: str | None
+    #: What exactly was fetched.
+    origin: str
+    #: By their path within the dataset.
+    tasks: dict[str, Path]
+
+
+def fetch(source: Source, base: Path) -> Dataset:
+    """Relative paths start at `base`."""
+    if source.name:
+        found = _listed(source.name, source, base)
+    elif source.url:
+        found = _cloned(_absolute(source.url, base), source)
+    else:
+        folder = base / Path(source.path or ".").expanduser()
+        found = Dataset(None, str(folder), {str(task): task for task in _tasks_in(folder)})
+
+    def matches(task: Path, patterns: Sequence[str]) -> bool:
+        return any(fnmatchcase(task.name, pattern) for pattern in patterns)
+
+    kept = [
+        (name, task)
+        for name, task in found.tasks.items()
+        if matches(task, source.only or "*") and not matches(task, source.never)
+    ]
+    if not kept:
+        filtered = " that its filters let through" if found.tasks else ""
+        raise ConfigError(f"the dataset {found.origin} has no task{filtered}")
+    return Dataset(found.label, found.origin, dict(kept[: source.limit]))
+
+
+def _cloned(url: str, source: Source) -> Dataset:
+    commit = checkouts.pin(url, source.ref)
+    path = source.path and _normal(source.path)
+    root = checkouts.checkout(url, commit, [path] if path else [])
+    path = path or ("tasks" if (root / "tasks").is_dir() and not is_task(root) else ".")
+    origin = f"{without_credentials(url)}@{commit}#{path}"
+    top = _inside(root, path, origin)
+    # Named from the repository's top, so that a task's id does not depend on the path given.
+    tasks = {posixpath.relpath(task, root).removeprefix("tasks/"): task for task in _tasks_in(top)}
+    return Dataset(repository_name(url), origin, tasks)
+
+
+def _listed(name: str, source: Source, base: Path) -> Dataset:
+    if not source.registry:
+        raise ConfigError(
+            f"the dataset {name!r} needs a registry: add --harbor-registry=PATH, or the URL of a"
+            " registry.json. Harbor's hosted registry is not used."
+        )
+    listing = registry.look_up(source.registry, name, source.version, base)
+    origin = f"{name}@{listing.version}"
+    paths = defaultdict(set)
+    for task in listing.tasks:
+        if task.git_url:
+            paths[task.git_url, task.git_commit_id].add(_normal(task.path))
+    roots = {}
+    for (given, ref), folders in paths.items():
+        url = _absolute(given, base)
+        roots[given, ref] = checkouts.checkout(url, checkouts.pin(url, ref), folders)
+    tasks: dict[str, Path] = {}
+    for task in listing.tasks:
+        root = roots[task.git_url, task.git_commit_id] if task.git_url else None
+        folder = _inside(root, _normal(task.path), origin) if root else base / task.path
+        if not is_task(folder):
+            raise ConfigError(f"the dataset {origin} lists {task.path}, which is not a task")
+        if tasks.setdefault(folder.name, folder) != folder:
+            raise ConfigError(f"the dataset {origin} lists two tasks named {folder.name}")
+    return Dataset(name, origin, tasks)
+
+
+def _tasks_in(folder: Path) -> Iterator[Path]:
+    if is_task(folder):
+        yield folder
+    elif folder.is_dir():
+        for child in sorted(folder.iterdir()):
+            if not (child.is_symlink() or child.name.startswith(".")):
+                yield from _tasks_in(child)
+
+
+def _absolute(url: str, base: Path) -> str:
+    return str((base / Path(url).expanduser()).resolve()) if url.startswith((".", "~")) else url
+
+
+def _normal(path: str) -> str:
+    normal = posixpath.normpath(path)
+    if normal.startswith("/") or ".." in normal.split("/"):
+        raise ConfigError(f"the path {path} leads out of its dataset's repository")
+    return normal
+
+
+def _inside(root: Path, path: str, origin: str) -> Path:
+    if not (root / path).resolve().is_relative_to(root.resolve()):
+        raise ConfigError(f"in the dataset {origin}, {path} links out of the repository")
+    return root / path
