@@ -10,6 +10,8 @@ class Settings:
 
     root: Path
     agents: tuple[str, ...] = ()
+    #: From a job file. They go before those of pyproject.toml.
+    variants: dict[str, dict[str, object]] = field(default_factory=dict)
     trials: int = 1
     limit: int | None = None
     env: str = "docker"

@@ -36,6 +36,11 @@ class Agent(ABC):
         return self.config.version or "unknown"
 
     @property
+    def implementation(self) -> type:
+        """The class whose code does the work. No trial is reused once that code has changed."""
+        return type(self)
+
+    @property
     def allowed_hosts(self) -> list[str]:
         """What the agent may reach even where the task restricts the network."""
         return self.config.allowed_hosts

@@ -37,7 +37,10 @@ class Agents:
     @cached_property
     def _variants(self) -> dict[str, Any]:
         project = read_toml(self._file) if self._file.is_file() else {}
-        return dict(project.get("tool", {}).get("pytest-harbor", {}).get("agents", {}))
+        return (
+            dict(project.get("tool", {}).get("pytest-harbor", {}).get("agents", {}))
+            | self._host.settings.variants
+        )
 
     def _config(self, name: str) -> AgentConfig:
         base, at, model = name.partition("@")

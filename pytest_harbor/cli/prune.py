@@ -22,7 +22,10 @@ def prune(days: float) -> None:
     """
     from pytest_harbor.environments.docker.pruning import prune_images
     from pytest_harbor.environments.docker.tools import prune_tools
+    from pytest_harbor.tasks.datasets.checkouts import prune_checkouts
 
+    for folder in prune_checkouts(days * _DAY_SEC):
+        click.echo(f"removed the dataset {folder}")
     removed = prune_images(days * _DAY_SEC)
     for name in removed:
         click.echo(f"removed {name}")

@@ -1,5 +1,7 @@
 """The entry point. Every pytest run imports it, so the work is in modules that `activate` loads."""
 
+from collections.abc import Generator
+
 import pytest
 
 from pytest_harbor.plugin import fixtures, hookspecs, options, shield
@@ -17,6 +19,18 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> None:
     options.refuse_detached_paths(args, early_config.known_args_namespace.file_or_dir)
     shield.guard_conftests(early_config.pluginmanager)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
+    has_job_file = config.getoption("harbor_config") or config.getini("harbor_config")
+    if has_job_file and options.starts_trials(config):
+        from pytest_harbor.plugin.job_settings import set_workers
+        from pytest_harbor.plugin.run import usage_errors
+
+        with usage_errors():
+            set_workers(config)
+    return (yield)
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -32,6 +32,10 @@ def activate(config: pytest.Config) -> None:
             console = Console(config)
             run = Run(settings, str(uuid.uuid4()), console.announce)
             register(Controller(config, run, console), "harbor-controller")
+        if settings.datasets or settings.config:
+            from pytest_harbor.plugin.datasets import Datasets
+
+            run.fetched = Datasets(config, settings).fetched
     if settings.audit:
         from pytest_harbor.plugin import auditing
 

@@ -80,7 +80,12 @@ class Collector:
         node_id = folder.task_id
         slots = self._slots(task, node_id)
         self.files[node_id] = TaskFile.from_parent(
-            folder, path=task.config_file, nodeid=node_id, task=task, slots=slots, body=self.body
+            folder,
+            path=folder.path / task.config_file.name,
+            nodeid=node_id,
+            task=task,
+            slots=slots,
+            body=self.body,
         )
         return [self.files[node_id]]
 

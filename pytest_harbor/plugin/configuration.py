@@ -26,6 +26,10 @@ _NOT_FOR_AN_AUDIT = ("agents", "gates", "fail_under", "baseline", "reuse", "regr
 
 def read_settings(config: pytest.Config) -> Settings:
     given = {o.field: value for o in OPTIONS if (value := _value(config, o)) is not None}
+    if "config" in given:
+        from pytest_harbor.plugin.job_settings import overlay
+
+        overlay(config, given)
     given.setdefault("jobs_dir", config.invocation_params.dir / "jobs")
     for mode in ("regrade", "audit", "lint"):  # The configuration file cannot switch to these.
         if not config.getoption(f"harbor_{mode}"):

@@ -17,11 +17,19 @@ from pytest_harbor.text import printable
 
 def activate(config: pytest.Config) -> None:
     config.stash[COLLECT_TASK] = _collect_task
+    if config.getoption("harbor_datasets") or config.getini("harbor_datasets"):
+        from pytest_harbor.plugin.configuration import read_settings
+        from pytest_harbor.plugin.datasets import Datasets
+        from pytest_harbor.plugin.run import usage_errors
+
+        with usage_errors():
+            Datasets(config, read_settings(config))
 
 
 def _collect_task(folder: SealedFolder) -> Iterable["LintFile"]:
-    task = Task.load(folder.path)
-    return [LintFile.from_parent(folder, path=task.config_file, nodeid=folder.task_id, task=task)]
+    task = Task.load(folder.source)
+    path = folder.path / task.config_file.name
+    return [LintFile.from_parent(folder, path=path, nodeid=folder.task_id, task=task)]
 
 
 class LintFile(pytest.File):

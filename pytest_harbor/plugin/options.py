@@ -66,7 +66,7 @@ OPTIONS = (
 )
 
 #: Only these start trials, and only from the command line.
-_STARTERS = ("harbor", "harbor_audit", "harbor_agents", "harbor_regrade")
+_STARTERS = ("harbor", "harbor_config", "harbor_audit", "harbor_agents", "harbor_regrade")
 
 
 def declare(parser: pytest.Parser) -> None:

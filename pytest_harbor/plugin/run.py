@@ -30,7 +30,9 @@ class Run:
         self.settings = settings
         self.secrets = Secrets()
         self.host = Host(settings, HostVariables(settings.pass_env, self.secrets), job_id, announce)
-        self.task: Callable[[Path], Task] = cache(Task.load)
+        #: For the tasks of datasets: from where they appear to where they are.
+        self.fetched: dict[Path, Path] = {}
+        self._load_task = cache(Task.load)
         self._agents = Agents(self.host)
         reuse, regrade = settings.reuse, settings.regrade
         self.reusable = EarlierJob(reuse, "--harbor-reuse") if reuse else None
@@ -39,6 +41,9 @@ class Run:
     @cached_property
     def provider(self) -> Provider:
         return load_provider(self.host)
+
+    def task(self, folder: Path) -> Task:
+        return self._load_task(self.fetched.get(folder, folder))
 
     def agent(self, name: str) -> Agent:
         if self.regraded:

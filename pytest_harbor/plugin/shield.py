@@ -28,6 +28,11 @@ class SealedFolder(pytest.Directory):
         """pytest's own id for a file outside the rootdir can be the same for several tasks."""
         return Path(os.path.relpath(self.path / CONFIG_FILE, self.config.rootpath)).as_posix()
 
+    @property
+    def source(self) -> Path:
+        """Where the files are, which for a dataset's task is not `path`."""
+        return self.path
+
     def collect(self) -> Iterable[pytest.Collector]:
         collect_task = self.config.stash.get(COLLECT_TASK, None)
         if collect_task and is_task(self.path) and not any(map(is_job, self.path.parents)):

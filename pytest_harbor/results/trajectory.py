@@ -117,7 +117,9 @@ class Trajectory(_Part):
 
     @property
     def numbers(self) -> dict[str, float]:
-        """What gates can use beyond cost and tokens."""
+        """What gates can use beyond cost and tokens. Unknown if no turn is on record."""
+        if not self.turns:
+            return {}
         return {"tool_calls": len(self.tool_calls), "turns": self.turns}
 
     def to_json(self) -> str:

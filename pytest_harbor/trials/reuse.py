@@ -46,7 +46,7 @@ def _agent_inputs(agent: Agent) -> list[object]:
         config.model_dump(mode="json", exclude={"upload", "skills"}),
         list(config.upload.values()),
         [(each.name, files.path_hash(each)) for each in (*config.upload, *config.skills, *matched)],
-        _code_hashes(type(agent)),
+        _code_hashes(agent.implementation),
     ]
 
 
