@@ -1,16 +1,19 @@
 """One container, through the engine's API."""
 
+import shlex
 import struct
+import tarfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import IO, Any, cast
 
 import requests
 from docker.errors import APIError, NotFound, create_api_error_from_http_exception
 
 from pytest_harbor import limits
-from pytest_harbor.environments.container import Command, Container, Sink
+from pytest_harbor.environments.container import ROOT, Command, Container, Sink
+from pytest_harbor.environments.docker import podman
 from pytest_harbor.environments.docker.engine import Engine, engine_faults
 from pytest_harbor.environments.packing import Parcel
 from pytest_harbor.errors import ContainerDiedError, EngineError, TrialError
@@ -51,7 +54,7 @@ class DockerContainer(Container):
 
     def _run(self, command: Command, stdout: Sink, stderr: Sink) -> int:
         api = self.engine.api
-        last = b""
+        first = b""
         with engine_faults():
             try:
                 created = api.exec_create(
@@ -64,15 +67,25 @@ class DockerContainer(Container):
                 # docker-py reads this stream from the bare socket, and so loses whatever
                 # arrived together with the headers.
                 start = f"/exec/{created['Id']}/start"
-                with self._stream("POST", start, json={"Detach": False, "Tty": False}) as output:
-                    for channel, last in _frames(output):
-                        (stderr if channel == _STDERR else stdout)(last)
+                with self._stream("POST", start, json={"Detach": False, "Tty": False}) as reply:
+                    for channel, chunk in _frames(cast(IO[bytes], reply.raw)):
+                        first = first or chunk
+                        (stderr if channel == _STDERR else stdout)(chunk)
                 state = api.exec_inspect(created["Id"])
             except APIError as error:
                 raise self._why_unusable(str(error.explanation)) from None
-        if not state["Pid"] or state["ExitCode"] is None:
-            raise self._why_unusable(last.decode(errors="replace").strip())
-        return int(state["ExitCode"])
+        code = state["ExitCode"]
+        # Podman forgets the process id of every command that has ended.
+        began = (
+            not (code and podman.NOT_STARTED.match(first))
+            if self.engine.is_podman
+            else state["Pid"]
+        )
+        if not began or code is None:
+            raise self._why_unusable(
+                self.secrets.mask_bytes(first).decode(errors="replace").strip()
+            )
+        return int(code)
 
     def _why_unusable(self, refusal: str) -> TrialError:
         state = self.inspect()["State"]
@@ -90,9 +103,16 @@ class DockerContainer(Container):
         )
 
     def put_archive(self, archive: IO[bytes]) -> None:
-        with engine_faults():
-            chunks = iter(lambda: archive.read(limits.MIB), b"")
-            self.engine.api.put_archive(self.name, "/", chunks)
+        mounts = self._mounts if self.engine.is_podman else []
+        for folder, part in podman.by_mount(archive, mounts) if mounts else [("/", archive)]:
+            with engine_faults():
+                self.engine.api.put_archive(
+                    self.name, folder, iter(partial(part.read, limits.MIB), b"")
+                )
+
+    @property
+    def _mounts(self) -> list[str]:
+        return [f"{mount['Destination']}/" for mount in self.definition["Mounts"]]
 
     @contextmanager
     def get_archive(self, path: str) -> Iterator[IO[bytes]]:
@@ -103,8 +123,9 @@ class DockerContainer(Container):
                     f"/containers/{self.name}/archive",
                     params={"path": path},
                     headers={"Accept-Encoding": "identity"},
-                ) as archive:
-                    yield archive
+                ) as response:
+                    link = podman.followed_link(path, response) if self.engine.is_podman else None
+                    yield link or cast(IO[bytes], response.raw)
             except APIError as error:
                 said = str(error.explanation).lower()
                 missing = isinstance(error, NotFound) and "no such container" not in said
@@ -112,9 +133,18 @@ class DockerContainer(Container):
                     raise FileNotFoundError(path) from None
                 raise
 
+    @contextmanager
+    def open_file(self, path: str) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
+        with super().open_file(path) as (header, content):
+            if self.engine.is_podman:  # Its archives give every file to the container's user.
+                owner = self.exec(
+                    f"stat -c %u -- {shlex.quote(self.absolute(path))}", cwd="/", user=ROOT
+                )
+                header.uid = int(owner.stdout) if owner.stdout.strip().isdecimal() else header.uid
+            yield header, content
+
     def replace_dirs(self, modes: Mapping[str, int]) -> None:
-        mounts = [f"{mount['Destination']}/" for mount in self.definition["Mounts"]]
-        if any(mount.startswith(f"{path}/") for mount in mounts for path in modes):
+        if any(mount.startswith(f"{path}/") for mount in self._mounts for path in modes):
             return super().replace_dirs(modes)  # A mount can be emptied but not removed.
         # The engine removes what a file is unpacked over, and then the file for the folder.
         # That needs no process in the container, and no tool that the agent could have replaced.
@@ -125,14 +155,14 @@ class DockerContainer(Container):
         return self.deliver(parcel)
 
     @contextmanager
-    def _stream(self, method: str, path: str, **request: Any) -> Iterator[IO[bytes]]:
+    def _stream(self, method: str, path: str, **request: Any) -> Iterator[requests.Response]:
         url = self.engine.url(path)
         with self.engine.api.request(method, url, stream=True, **request) as response:
             try:
                 response.raise_for_status()
             except requests.HTTPError as error:
                 create_api_error_from_http_exception(error)
-            yield cast(IO[bytes], response.raw)
+            yield response
 
 
 def _frames(stream: IO[bytes]) -> Iterator[tuple[int, bytes]]:

@@ -1,26 +1,34 @@
 """The connection to the engine, and the `docker` command."""
 
+import json
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import docker
 import requests
 import urllib3
+from docker.constants import DEFAULT_DOCKER_API_VERSION
+from docker.context.config import get_current_context_name
 from docker.errors import APIError, DockerException, NotFound
+from docker.utils import kwargs_from_env
 
-from pytest_harbor.errors import ConfigError, EngineError
+from pytest_harbor.errors import CannotRunError, ConfigError, EngineError
+
+if TYPE_CHECKING:
+    from pytest_harbor.environments.docker import podman
 
 #: On every container, network and volume of an environment, with its name as the value.
 ENVIRONMENT_LABEL = "pytest-harbor.environment"
 
 _FAULTS = (DockerException, requests.RequestException, urllib3.exceptions.HTTPError)
 _CALL_TIMEOUT_SEC = 300
+_WENT_AWAY = "the container engine went away: "
 
 
 @contextmanager
@@ -30,34 +38,100 @@ def engine_faults() -> Iterator[None]:
     except APIError as error:
         raise EngineError(f"the container engine refused: {error.explanation}") from None
     except _FAULTS as error:
-        raise EngineError(f"the container engine went away: {_root_cause(error)}") from None
+        raise EngineError(f"{_WENT_AWAY}{_root_cause(error)}") from None
 
 
 class Engine:
+    #: Podman's, if this process started one.
+    _service: ClassVar["podman.Service | None"] = None
+
+    @cached_property
+    def _endpoint(self) -> dict[str, Any]:
+        """Found as the `docker` command finds it: DOCKER_HOST, else the current context."""
+        if os.environ.get("DOCKER_HOST"):
+            return dict(kwargs_from_env())
+        if (name := _context()) == "default":
+            return {"base_url": "unix:///var/run/docker.sock"}
+        return _endpoint_of(name)
+
+    def _client(self, version: str) -> docker.APIClient:
+        address = self._endpoint["base_url"]
+        over_ssh = address.startswith("ssh://")
+        endpoint = {"base_url": "tcp://ssh:22"} if over_ssh else self._endpoint
+        api = docker.APIClient(**endpoint, version=version, timeout=_CALL_TIMEOUT_SEC)
+        api.trust_env = False  # The proxy and certificates for the web are not the engine's.
+        if over_ssh:
+            from pytest_harbor.environments.docker import ssh
+
+            api.mount("http://", ssh.adapter(address))
+        return api
+
+    @cached_property
+    def _version(self) -> dict[str, Any]:
+        with engine_faults(), self._client(DEFAULT_DOCKER_API_VERSION) as api:
+            return dict(api.version(api_version=False))
+
     @cached_property
     def api(self) -> docker.APIClient:
-        """Found as the `docker` command finds it: DOCKER_HOST, else the current context."""
-        with engine_faults():
-            api = docker.from_env(timeout=_CALL_TIMEOUT_SEC).api
-        api.trust_env = False  # A proxy for the web is not the way to the engine.
-        return api
+        return self._client(self._version["ApiVersion"])
 
     @cached_property
     def info(self) -> dict[str, Any]:
         with engine_faults():
             return dict(self.api.info())
 
+    @property
+    def is_podman(self) -> bool:
+        return any("Podman" in part["Name"] for part in self._version.get("Components") or ())
+
+    @property
+    def command(self) -> str:
+        """What a user types to manage this engine's containers."""
+        return "podman" if self.is_podman else "docker"
+
     def check(self) -> None:
+        """Make sure that an engine answers, by starting Podman's if need be."""
         try:
-            with engine_faults():
-                self.api.ping()
+            self.api  # noqa: B018
         except EngineError as error:
-            chosen = [name for name in ("DOCKER_HOST", "DOCKER_CONTEXT") if os.environ.get(name)]
-            where = f"{chosen[0]}={os.environ[chosen[0]]}" if chosen else "the current context"
-            raise ConfigError(
-                f"no Docker engine answers at {where}:{str(error).partition(':')[2]}\n"
-                "Start Docker, or point DOCKER_HOST at an engine. `docker info` should work."
-            ) from None
+            if named := _named_engine():
+                raise _no_engine(named, error) from None
+            if not (program := shutil.which("podman")):
+                raise _no_engine("the default socket", error) from None
+            self._start_podman(program)
+
+    def _start_podman(self, program: str) -> None:
+        from pytest_harbor.environments.docker import podman
+
+        try:
+            Engine._service = podman.Service(program)
+        except EngineError as error:
+            raise ConfigError(f"no Docker engine answers, and {error}") from None
+        # Workers, reapers and `docker compose` all inherit it.
+        os.environ["DOCKER_HOST"] = Engine._service.address
+        self._endpoint = {"base_url": Engine._service.address}
+
+    def prepare(self, for_containers: bool = True) -> list[str]:
+        """What a user would not expect of this engine."""
+        try:
+            self.check()
+        except ConfigError:
+            return []  # It is an error only once there are trials to run.
+        notes = []
+        if self._service:
+            version = self._version["Version"]
+            notes.append(f"no Docker engine answers, so this run started Podman {version}")
+        if for_containers and (ignored := self._ignored_limits()):
+            notes.append(f"this engine cannot enforce the tasks' {' and '.join(ignored)} limits")
+        if for_containers and self.is_podman:
+            notes.append("on Podman, trials with the public network can reach each other's ports")
+        return notes
+
+    def _ignored_limits(self) -> list[str]:
+        flags = {"CPU": "CpuCfsQuota", "memory": "MemoryLimit"}
+        # Podman reports what the kernel could do, not what this user may.
+        powerless = self.info.get("Rootless") and self.info.get("CgroupVersion") == "1"
+        return [limit for limit, flag in flags.items() if powerless or not self.info.get(flag)]
 
     def url(self, path: str) -> str:
         return f"{self.api.base_url}/v{self.api.api_version}{path}"
@@ -65,23 +139,35 @@ class Engine:
     def cli(
         self,
         *arguments: str,
-        timeout_sec: float,
+        timeout_sec: float | None,
         env: Mapping[str, str] | None = None,
         inherited: Mapping[str, str] = os.environ,
         **streams: Any,
     ) -> "subprocess.CompletedProcess[bytes]":
         """Run `docker`. `streams` go to `subprocess.run`; `env` is added to `inherited`."""
-        program = shutil.which("docker")
-        if program is None:
-            raise EngineError("the `docker` command is not on PATH; install Docker's client")
+        command = self._command_line(arguments)
         if "input" not in streams:
-            streams["stdin"] = subprocess.DEVNULL
+            streams.setdefault("stdin", subprocess.DEVNULL)
         return subprocess.run(
-            [program, *arguments], timeout=timeout_sec, env={**inherited, **(env or {})}, **streams
+            command, timeout=timeout_sec, env={**inherited, **(env or {})}, **streams
         )
+
+    def _command_line(self, arguments: Sequence[str]) -> list[str]:
+        if "compose" not in arguments[:2] and self.is_podman:
+            from pytest_harbor.environments.docker import podman
+
+            return podman.command(arguments, self._endpoint["base_url"], self._version["Version"])
+        if program := shutil.which("docker"):
+            return [program, *arguments]
+        if self.is_podman:
+            raise CannotRunError("a compose task needs `docker compose`, also on Podman")
+        raise EngineError("the `docker` command is not on PATH; install Docker's client")
 
     def remove_container(self, name: str) -> None:
         with engine_faults(), suppress(NotFound):
+            if self.is_podman:  # Its forced removal first waits for the container to stop.
+                with suppress(APIError):
+                    self.api.kill(name)
             try:
                 self.api.remove_container(name, force=True, v=True)
             except APIError as error:
@@ -93,11 +179,51 @@ class Engine:
         ours = {"label": f"{ENVIRONMENT_LABEL}={name}"}
         with engine_faults(), ThreadPoolExecutor() as pool:
             containers = self.api.containers(all=True, filters=ours)
-            list(pool.map(self.remove_container, (each["Id"] for each in containers)))
+            removals = {
+                each["Id"]: pool.submit(self.remove_container, each["Id"]) for each in containers
+            }
+            # Podman keeps a container for as long as another is in its network namespace.
+            for refused in [each for each, removal in removals.items() if removal.exception()]:
+                self.remove_container(refused)
             for network in self.api.networks(filters=ours):
                 self.api.remove_network(network["Id"])
             for volume in self.api.volumes(filters=ours)["Volumes"] or ():
                 self.api.remove_volume(volume["Name"], force=True)
+
+
+def _context() -> str:
+    return os.environ.get("DOCKER_CONTEXT") or str(get_current_context_name() or "default")
+
+
+def _endpoint_of(context: str) -> dict[str, Any]:
+    # docker-py misses contexts until a config.json exists, and then takes the default engine.
+    try:
+        listing = subprocess.run(["docker", "context", "inspect", context], capture_output=True)
+    except FileNotFoundError:
+        raise EngineError("a context needs the `docker` command on PATH") from None
+    if listing.returncode:
+        raise EngineError("there is no such context; `docker context ls` lists them")
+    (found,) = json.loads(listing.stdout)
+    endpoint, folder = found["Endpoints"]["docker"], found["Storage"]["TLSPath"]
+    pem = {name: f"{folder}/docker/{name}" for name in found["TLSMaterial"].get("docker", ())}
+    pair = (pem["cert.pem"], pem["key.pem"]) if "key.pem" in pem else None
+    tls = docker.TLSConfig(pair, pem.get("ca.pem"), verify=not endpoint["SkipTLSVerify"])
+    return {"base_url": endpoint["Host"], "tls": tls if pem or endpoint["SkipTLSVerify"] else False}
+
+
+def _named_engine() -> str | None:
+    """Where the user said that the engine is."""
+    if address := os.environ.get("DOCKER_HOST"):
+        return f"DOCKER_HOST={address}"
+    return None if _context() == "default" else f"the context {_context()}"
+
+
+def _no_engine(where: str, error: EngineError) -> ConfigError:
+    return ConfigError(
+        f"no Docker engine answers at {where}: {str(error).removeprefix(_WENT_AWAY)}\n"
+        "Start Docker, or point DOCKER_HOST at an engine. `docker info` should work."
+        " Where none is named, Podman is used if it is installed."
+    )
 
 
 def _root_cause(error: BaseException) -> BaseException:

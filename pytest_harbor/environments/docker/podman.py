@@ -1,0 +1,139 @@
+"""Podman as the engine: a service for one run, and where it differs from Docker."""
+
+import base64
+import json
+import posixpath
+import re
+import shutil
+import socket
+import subprocess
+import tarfile
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import requests
+from docker.auth import resolve_repository_name
+
+from pytest_harbor import limits
+from pytest_harbor.environments.docker.engine import Engine, engine_faults
+from pytest_harbor.environments.docker.reaper import SWEEP_SEC, watcher
+from pytest_harbor.environments.packing import Parcel
+from pytest_harbor.errors import CannotRunError, EngineError
+from pytest_harbor.tasks import files
+from pytest_harbor.tasks.dockerfile import instructions
+from pytest_harbor.text import file_tail
+
+# The service outlasts its owner by as long as the reapers may need it.
+_SERVE = f"""
+{{ "$0" system service --time=0 "unix://$1/api.sock" 2>"$1/log" & echo $! >"$1/pid"; wait
+  touch "$1/ended"; }} &
+cat; sleep {SWEEP_SEC + 5}
+[ -e "$1/ended" ] || kill "$(cat "$1/pid")"
+wait; rm -r "$1"
+"""
+#: How the output of a command begins, if the runtime could not start it.
+NOT_STARTED = re.compile(rb"Error: .*: OCI (runtime|permission)", re.DOTALL)
+
+_START_TIMEOUT_SEC = 60
+_GO_SYMLINK_MODE = 1 << 27
+_FIRST_WITH_HEREDOCS = (4, 8)
+_HEREDOC = re.compile(r"""(?:^|\s)\d*<<-?["']?[A-Za-z_]""")
+
+
+class Service:
+    """Answers Docker's API, to this user alone, until this process has ended."""
+
+    def __init__(self, program: str) -> None:
+        # Not in TMPDIR, which may be too long for the path of a socket.
+        folder = Path(tempfile.mkdtemp(prefix="pytest-harbor-", dir="/tmp"))
+        self.address = f"unix://{folder}/api.sock"
+        self._keeper: subprocess.Popen[bytes] = watcher(_SERVE, program, str(folder))
+        give_up = time.monotonic() + _START_TIMEOUT_SEC
+        while not _listens(folder / "api.sock"):
+            if (folder / "ended").exists() or time.monotonic() > give_up:
+                raise EngineError(f"Podman's service did not start:\n{file_tail(folder / 'log')}")
+            time.sleep(0.02)
+
+
+def _listens(path: Path) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe:
+        return probe.connect_ex(str(path)) == 0
+
+
+def command(arguments: Sequence[str], address: str, version: str) -> list[str]:
+    """`podman` for the `arguments` of a `docker` command that builds, pulls or pushes.
+
+    `docker build` would start a builder of its own, which sees none of Podman's images.
+    """
+    program = shutil.which("podman")
+    if program is None:
+        raise EngineError("the engine is Podman, but the `podman` command is not on PATH")
+    verb, *rest = arguments
+    if verb == "pull":
+        # Podman does not assume that a short name is on Docker Hub.
+        rest[-1] = "/".join(resolve_repository_name(rest[-1]))
+    elif verb == "build":
+        _refuse_heredocs(rest, version)
+        # The default format drops SHELL and HEALTHCHECK.
+        rest = ["--format=docker", *(each for each in rest if each != "--progress=plain")]
+    return [program, f"--url={address}", verb, *rest]
+
+
+def _refuse_heredocs(options: Sequence[str], version: str) -> None:
+    if tuple(map(int, version.split(".")[:2])) >= _FIRST_WITH_HEREDOCS:
+        return
+    file = next(each.removeprefix("--file=") for each in options if each.startswith("--file="))
+    steps = instructions(files.read_text(Path(file), limits.SCRIPT_BYTES))
+    if any(_HEREDOC.search(text) for _, text in steps):
+        raise CannotRunError(
+            f"{file} has a heredoc, which Podman {version} cannot build; use Podman 4.8 or newer"
+        )
+
+
+def refuse_health_checks(engine: Engine, services: Mapping[str, Mapping[str, Any]]) -> None:
+    """Podman leaves them to systemd's timers. Without those, compose would wait for ever."""
+    if not engine.is_podman or engine.info["CgroupDriver"] == "systemd":
+        return
+    for name, service in services.items():
+        with engine_faults():
+            image = engine.api.inspect_image(service["image"])  # type: ignore[no-untyped-call]
+        own = service.get("healthcheck", {})
+        test = own.get("test") or (image["Config"].get("Healthcheck") or {}).get("Test")
+        if test and test != ["NONE"] and not own.get("disable"):
+            raise CannotRunError(
+                f"the service {name} has a health check, which Podman runs only under systemd"
+            )
+
+
+def followed_link(path: str, download: requests.Response) -> IO[bytes] | None:
+    """Podman sends what a link leads to. This is the archive of the link itself."""
+    stat = json.loads(base64.urlsafe_b64decode(download.headers["X-Docker-Container-Path-Stat"]))
+    if not stat["mode"] & _GO_SYMLINK_MODE:
+        return None
+    parcel = Parcel()
+    parcel.add_link(posixpath.basename(path), stat["linkTarget"])
+    return parcel.seal()
+
+
+def by_mount(archive: IO[bytes], mounts: Iterable[str]) -> Iterator[tuple[str, IO[bytes]]]:
+    """An archive for each mount. What Podman unpacks at `/` stays hidden beneath the mounts."""
+    innermost_first = sorted(["/", *mounts], key=len, reverse=True)
+    with tarfile.open(fileobj=archive) as whole:
+        groups: dict[str, list[tarfile.TarInfo]] = {}
+        for member in whole:
+            folder = next(each for each in innermost_first if f"/{member.name}/".startswith(each))
+            if folder == f"/{member.name}/" and not member.isdir():
+                raise EngineError(f"Podman cannot replace /{member.name}, which is mounted")
+            member.name = posixpath.relpath(f"/{member.name}", folder)
+            member.pax_headers = {}  # They may hold the old name.
+            groups.setdefault(folder, []).append(member)
+        for folder, members in groups.items():
+            with tempfile.TemporaryFile() as file:
+                with tarfile.open(fileobj=file, mode="w") as part:
+                    for member in members:
+                        part.addfile(member, whole.extractfile(member) if member.isreg() else None)
+                file.seek(0)
+                yield folder, file

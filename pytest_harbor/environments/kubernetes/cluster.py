@@ -1,0 +1,146 @@
+"""The connection to the cluster, for one namespace."""
+
+# mypy: allow-untyped-calls
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+import urllib3
+import websocket
+import yaml
+from kubernetes.client.api_client import ApiClient
+from kubernetes.client.configuration import Configuration
+from kubernetes.client.exceptions import ApiException
+from kubernetes.config import incluster_config, kube_config
+from kubernetes.config.config_exception import ConfigException
+from kubernetes.stream.ws_client import create_websocket
+
+from pytest_harbor.environments.docker.reaper import Reaper, sweep
+from pytest_harbor.errors import ConfigError, EngineError
+
+#: Kubernetes objects stay plain JSON: the client's classes for them take a second to import.
+Object = dict[str, Any]
+
+_CALL_TIMEOUT_SEC = 60
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_FAULTS = (ApiException, urllib3.exceptions.HTTPError, websocket.WebSocketException, OSError)
+
+
+class Refusal(EngineError):
+    def __init__(self, status: int, body: bytes | str) -> None:
+        self.status = status
+        reason = body if isinstance(body, str) else body.decode(errors="replace")
+        with suppress(ValueError, KeyError):
+            reason = json.loads(body)["message"]
+        super().__init__(f"the cluster refused: {reason[:1000]}")
+
+
+@contextmanager
+def cluster_faults() -> Iterator[None]:
+    try:
+        yield
+    except websocket.WebSocketBadStatusException as error:
+        raise Refusal(error.status_code, error.resp_body or b"") from None
+    except _FAULTS as error:
+        raise EngineError(f"the cluster does not answer: {error}") from None
+
+
+class Cluster:
+    def __init__(self, context: str | None, namespace: str | None) -> None:
+        self.context = context
+        self._configuration = Configuration()
+        try:
+            default = self._log_in()
+        except (ConfigException, yaml.YAMLError, OSError) as error:
+            cause = "it is not YAML" if isinstance(error, yaml.YAMLError) else error
+            raise ConfigError(
+                f"the kubeconfig {_kubeconfig()} cannot be used: {cause}\n"
+                "Set KUBECONFIG, or --harbor-env-option=context=NAME. `kubectl get pods` should"
+                " work."
+            ) from None
+        self.namespace = namespace or default
+        self._client = ApiClient(self._configuration)
+
+    def _log_in(self) -> str:
+        """As kubectl does. Returns the default namespace."""
+        files = [Path(name).expanduser() for name in _kubeconfig().split(os.pathsep) if name]
+        in_pod = "KUBERNETES_SERVICE_HOST" in os.environ
+        if in_pod and not self.context and not any(file.exists() for file in files):
+            incluster_config.load_incluster_config(self._configuration)
+            return _OWN_NAMESPACE.read_text().strip()
+        merged = kube_config.KubeConfigMerger(_kubeconfig()).config
+        if merged is None:
+            raise ConfigException("there is no such file")
+        # Unlike `load_kube_config`, this never rewrites the user's file.
+        loader = kube_config.KubeConfigLoader(merged, self.context, config_base_path=None)
+        loader.load_and_set(self._configuration)
+        # The user may well switch contexts during the run.
+        self.context = loader.current_context["name"]
+        return str(loader.current_context["context"].get("namespace", "default"))
+
+    @cached_property
+    def reaper(self) -> Reaper:
+        files = map(os.path.abspath, map(os.path.expanduser, _kubeconfig().split(os.pathsep)))
+        return Reaper(__name__, os.pathsep.join(files), self.context or "", self.namespace)
+
+    def call(self, method: str, path: str, body: Object | None = None) -> Object:
+        """A relative `path` is within the namespace."""
+        kind = "merge-patch+json" if method == "PATCH" else "json"
+        headers = self._credentials() | {"Content-Type": f"application/{kind}"}
+        with cluster_faults():
+            response = self._client.call_api(
+                method, self._url(path), headers, body, _request_timeout=_CALL_TIMEOUT_SEC
+            )
+            content: bytes = response.read()
+        if response.status >= 300:
+            raise Refusal(response.status, content)
+        return dict(json.loads(content))
+
+    def attach(self, pod: str, command: list[str]) -> websocket.WebSocket:
+        """Start `command` with its three streams. It is part of the URL, so it is logged."""
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), "true")
+        query = urlencode({"container": "main", "command": command, **streams}, doseq=True)
+        url = self._url(f"pods/{pod}/exec?{query}").replace("http", "ws", 1)
+        with cluster_faults():
+            connection: websocket.WebSocket = create_websocket(
+                self._configuration, url, self._credentials()
+            )
+        return connection
+
+    def remove(self, name: str, with_secret: bool = True) -> None:
+        # Not 0, which would free the pod's resources for others while it still uses them.
+        self._delete(f"pods/{name}?gracePeriodSeconds=1")
+        if with_secret:
+            self._delete(f"secrets/{name}")
+
+    def _delete(self, path: str) -> None:
+        try:
+            self.call("DELETE", path)
+        except Refusal as refusal:
+            if refusal.status != 404:
+                raise
+
+    def _credentials(self) -> dict[str, str]:
+        """Asked for each time, since tokens expire."""
+        methods: Any = self._configuration.auth_settings()
+        return {each["key"]: each["value"] for each in methods.values() if each["value"]}
+
+    def _url(self, path: str) -> str:
+        within = "" if path.startswith("/") else f"/api/v1/namespaces/{self.namespace}/"
+        return f"{self._configuration.host.rstrip('/')}{within}{path}"
+
+
+def _kubeconfig() -> str:
+    return os.environ.get("KUBECONFIG") or "~/.kube/config"
+
+
+if __name__ == "__main__":
+    os.environ["KUBECONFIG"], context, namespace, *pods = sys.argv[1:]
+    sweep(pods, Cluster(context or None, namespace).remove)

@@ -1,0 +1,55 @@
+"""Takes images from the engine that built them to where the nodes can pull them."""
+
+import subprocess
+from contextlib import suppress
+from typing import Any
+
+from docker.errors import APIError
+from filelock import FileLock
+
+from pytest_harbor.environments.base import Host
+from pytest_harbor.environments.docker.cache import BuildCache
+from pytest_harbor.environments.docker.engine import Engine, engine_faults
+from pytest_harbor.errors import EngineError, EnvironmentStartTimeoutError
+from pytest_harbor.text import tail
+
+
+class Registry:
+    def __init__(self, address: str, engine: Engine, host: Host) -> None:
+        self._repository = f"{address}/pytest-harbor"
+        self._engine = engine
+        self._host = host
+
+    def publish(self, image: dict[str, Any], timeout_sec: float) -> str:
+        """Push once in a run, across workers. The name that is returned never changes content."""
+        tag = image["Id"].removeprefix("sha256:")
+        name = f"{self._repository}:{tag}"
+        lock = BuildCache().lock_file(name)
+        pushed = lock.with_suffix(f".{self._host.job_id}")
+        with FileLock(lock):
+            if not pushed.exists():
+                with engine_faults():
+                    self._engine.api.tag(image["Id"], self._repository, tag)
+                try:
+                    self._push(name, timeout_sec)
+                finally:
+                    # A second name would keep the image from being pruned.
+                    with engine_faults(), suppress(APIError):
+                        self._engine.api.remove_image(name, noprune=True)
+                pushed.touch()
+        return name
+
+    def _push(self, name: str, timeout_sec: float) -> None:
+        self._host.announce(f"pushing {name}")
+        try:
+            done = self._engine.cli("push", name, timeout_sec=timeout_sec, capture_output=True)
+        except subprocess.TimeoutExpired:
+            raise EnvironmentStartTimeoutError(
+                f"pushing {name} timed out after {timeout_sec:g} s; raise build_timeout_sec or"
+                " --harbor-timeout-multiplier"
+            ) from None
+        if done.returncode:
+            raise EngineError(
+                f"pushing {name} failed. Check the registry option, and"
+                f" `{self._engine.command} login`:\n{tail(done.stderr, lines=5)}"
+            )
