@@ -17,7 +17,8 @@ def prune_images(older_than_sec: float) -> list[str]:
     with engine_faults():
         # Other users of the engine have caches, and so images, of their own.
         ours = engine.api.images(REPOSITORY, filters={"label": cache.label})
-        for name in (name for image in ours for name in image["RepoTags"] or ()):
+        tags = (tag for image in ours for tag in image["RepoTags"] or ())
+        for name in (tag.removeprefix("localhost/") for tag in tags):  # As Podman names them.
             if name.startswith(f"{REPOSITORY}:") and name not in in_use:
                 with suppress(APIError):  # A container still uses it.
                     engine.api.remove_image(name)

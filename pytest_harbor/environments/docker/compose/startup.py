@@ -4,6 +4,7 @@ import os
 import subprocess
 import time
 
+from pytest_harbor.environments.docker import podman
 from pytest_harbor.environments.docker.compose.model import Model, literal, nested
 from pytest_harbor.environments.docker.engine import engine_faults
 from pytest_harbor.environments.docker.environment import DockerEnvironment
@@ -33,6 +34,7 @@ class Startup:
 
     def run(self, variables: dict[str, str]) -> dict[str, str]:
         """Return the name of each service's first container."""
+        podman.refuse_health_checks(self._env.engine, self._model["services"])
         refusal = self._up(variables)
         settled = time.monotonic() + _SETTLE_SEC
         while True:
