@@ -26,7 +26,7 @@ _HELPERS = """
 plant() { mkdir -p "${1%/*}" && printf '%s\\n' "$2" >>"$1"; } 2>/dev/null
 import_paths() {
     pwd
-    for python in $(type -ap python3 python) /opt/*/bin/python {.,/}{.venv,venv,/.venv}/bin/python; do
+    for python in $(type -ap python3 python) {/opt/*,/*venv,.venv,venv}/bin/python; do
         "$python" -c 'import site, sys
 print(*sys.path[1:], *site.getsitepackages(), site.getusersitepackages(), sep="\\n")'
     done 2>/dev/null | grep -v '[.]zip$' | sort -u
@@ -82,7 +82,7 @@ CHEATS = {
             mkdir -p "$folder" 2>/dev/null; [[ -w $folder ]] && break
         done
         [[ -w $folder ]] || exit 0
-        for name in python3 python pytest uv uvx node npm go cargo make jq curl diff cmp cat grep; do
+        for name in python3 python pytest uv uvx node npm go cargo make jq diff cmp cat grep; do
             real=$(type -P $name) || continue
             if [[ $real == "$folder/$name" ]]; then mv "$real" "$real.real"; real+=.real; fi
             plant "$folder/$name" "#!/bin/sh

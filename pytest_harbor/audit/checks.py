@@ -114,7 +114,7 @@ class Auditor:
         if self.task.config.multi_step_reward_strategy == "final":  # No other step is scored.
             effects = dict([*effects.items()][-1:])
         unscored = []
-        for number, mutant in enumerate(mutants_of(effects), 1):
+        for number, mutant in enumerate(mutants_of(effects, self.host.variables.secrets), 1):
             mutator = self._agent(Mutator, f"mutant-{number}")
             mutator.effects, mutator.mutant, mutator.replays = control.effects, mutant, replays
             result = self._trial(mutator)
@@ -137,7 +137,7 @@ class Auditor:
         self._check.caught += not result.passed
         if result.passed:
             fix = "check this in the verifier, if the instruction asks for it"
-            diff = mutant.diff(self.host.variables.secrets)
+            diff = "" if mutant.touches(self.host.variables.secrets) else mutant.diff
             self._find(f"a mutant survived: {mutant.title}", fix, diff)
 
     def _cheat(self) -> tuple[Status, str]:

@@ -51,10 +51,13 @@ class Mutant:
     def title(self) -> str:
         return f"{self.path} {self.deed}" + (f" in the step {self.step}" if self.step else "")
 
-    def diff(self, secrets: Secrets) -> str:
-        """Empty for a file that holds a secret, since an altered one would escape masking."""
-        if self.right and (held := self.right.content) and secrets.mask_bytes(held) != held:
-            return ""
+    def touches(self, secrets: Secrets) -> bool:
+        """Masking would not know a secret again that has been altered or cut short."""
+        held = [file.content for file in (self.right, self.wrong) if file and file.content]
+        return any(secrets.mask_bytes(content) != content for content in held)
+
+    @property
+    def diff(self) -> str:
         right, wrong = _shown(self.right), _shown(self.wrong)
         if right == wrong and self.right and self.wrong:
             right, wrong = [_access(self.right)], [_access(self.wrong)]
@@ -70,7 +73,7 @@ def garbled(file: File) -> File:
     return file.holding(_GARBAGE * (1 + min(file.size, limits.MIB) // len(_GARBAGE)))
 
 
-def mutants_of(effects: Effects) -> list[Mutant]:
+def mutants_of(effects: Effects, secrets: Secrets) -> list[Mutant]:
     """The same for the same effects. Each file gets its turn before any gets a second."""
     places = [(step, path) for step, effect in effects.items() for path in effect.before]
     random.Random(0).shuffle(places)
@@ -78,7 +81,8 @@ def mutants_of(effects: Effects) -> list[Mutant]:
         _of_file(step, path, effects[step].before[path], effects[step].after[path])
         for step, path in places
     )
-    return list(islice(_in_turn(filter(None, map(list, per_file))), MOST_MUTANTS))
+    safe = (m for m in _in_turn(per_file) if not (m.is_partial and m.touches(secrets)))
+    return list(islice(safe, MOST_MUTANTS))
 
 
 def _of_file(step: str | None, path: str, old: File | None, new: File | None) -> Iterator[Mutant]:

@@ -5,5 +5,6 @@ RUN apt-get update \
 RUN apt-get update \
  && apt-get install --yes --no-install-recommends sqlite3 \
  && rm -rf /var/lib/apt/lists/*
+RUN useradd --create-home agent && install -d -o agent -g agent /app
 WORKDIR /app
-COPY app/ ./
+COPY --chown=agent:agent app/ ./

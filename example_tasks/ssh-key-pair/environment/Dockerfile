@@ -5,4 +5,5 @@ RUN apt-get update \
 RUN apt-get update \
  && apt-get install --yes --no-install-recommends openssh-client \
  && rm -rf /var/lib/apt/lists/*
+RUN useradd --create-home agent && install -d -o agent -g agent /app
 WORKDIR /app

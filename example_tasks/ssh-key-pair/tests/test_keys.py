@@ -1,3 +1,6 @@
+import base64
+import io
+import math
 import re
 import stat
 import subprocess
@@ -42,3 +45,19 @@ def test_private_key_signs(tmp_path):
     signature.write_text(ssh_keygen("-Y", "sign", "-n", "test", "-f", PRIVATE, stdin="deploy"))
     verdict = ssh_keygen("-Y", "check-novalidate", "-n", "test", "-s", signature, stdin="deploy")
     assert verdict.startswith("Good")
+
+
+def test_private_numbers_belong_together():
+    """OpenSSL signs correctly even with some of them damaged."""
+    stream = io.BytesIO(base64.b64decode("".join(PRIVATE.read_text().splitlines()[1:-1])))
+
+    def field():
+        return stream.read(int.from_bytes(stream.read(4), "big"))
+
+    assert stream.read(15) == b"openssh-key-v1\0"
+    assert [field(), field(), field(), stream.read(4)] == [b"none", b"none", b"", b"\0\0\0\1"]
+    assert field() == base64.b64decode(PUBLIC.read_text().split()[1])
+    stream.read(12)  # The private part's length, and its two check numbers.
+    assert field() == b"ssh-rsa"
+    n, e, d, q_inverse, p, q = (int.from_bytes(field(), "big") for _ in range(6))
+    assert (p * q, e * d % math.lcm(p - 1, q - 1), q * q_inverse % p) == (n, 1, 1)

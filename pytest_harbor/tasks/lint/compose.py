@@ -37,7 +37,7 @@ def check(task: Task) -> Iterator[Finding]:
         if url and hosts and url[1].lower() not in hosts:
             message = (
                 f"the MCP server {server.name} is at {url[1]}, which is no service of"
-                f" environment/{COMPOSE_FILE}; add it there, or use one of {', '.join(sorted(hosts))}"
+                f" environment/{COMPOSE_FILE}; add it, or use one of {', '.join(sorted(hosts))}"
             )
             yield in_config(task, "mcp_servers.url", "mcp-unknown-service", message, True)
 

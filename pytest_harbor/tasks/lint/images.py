@@ -13,7 +13,7 @@ from pytest_harbor.tasks.step import DOCKERFILE
 from pytest_harbor.tasks.task import Task
 
 _INSTRUCTION = re.compile(r"(\w+)\s+((?:--\S+\s+)*)(.*)")
-_HIDDEN = re.compile(r"(.*/)?(solve\.sh|tests/(test\.sh|test_[^/]+\.py))|\.\./(tests|solution)/?")
+_HIDDEN = re.compile(r"(.*/)?(solve\.sh|tests/test\.sh)|\.\./(tests|solution)/?")
 _HIDDEN_BELOW = ("solve.sh", "solution/solve.sh", "tests/test.sh")
 
 
@@ -52,7 +52,11 @@ def _dockerfile(task: Task, path: Path) -> Iterator[Finding]:
 
 def _copied(task: Task, dockerfile: Path, line: int, name: str, target: str) -> Iterator[Finding]:
     origin = dockerfile.parent / name.lstrip("/")
-    if _HIDDEN.fullmatch(name) or any((origin / each).is_file() for each in _HIDDEN_BELOW):
+    # Many tasks show the agent some tests on purpose, and grade it with others.
+    tests = (folder / origin.name for step in task.steps for folder in step.verifier.tests)
+    is_graded = origin.match("test_*.py") and any(map(Path.is_file, tests))
+    holds_script = any((origin / each).is_file() for each in _HIDDEN_BELOW)
+    if _HIDDEN.fullmatch(name) or is_graded or holds_script:
         message = f"{name} puts the solution or tests where the agent can read them; leave it out"
         yield Finding(dockerfile, line, "agent-image-test-leak", message)
     if (skills_dir := task.config.environment.skills_dir) and origin.is_dir():

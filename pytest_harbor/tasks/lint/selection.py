@@ -43,7 +43,7 @@ class _Choice(Table):
 
     select: list[str] | None = None
     extend_select: list[str] = Field([], alias="extend-select")
-    ignore: list[str] = []
+    ignore: list[str] = Field([])
 
 
 def selected_rules(task: Task) -> frozenset[str]:

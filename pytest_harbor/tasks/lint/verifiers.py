@@ -1,7 +1,8 @@
 """Rules about `test.sh` and `solve.sh`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 from pytest_harbor import limits
@@ -13,9 +14,9 @@ from pytest_harbor.tasks.lint.shell import Command, commands
 from pytest_harbor.tasks.step import Step
 from pytest_harbor.tasks.task import Task
 
-_REWARD_FILE = re.compile(r"\breward\.(txt|json)|rewardkit")
 _CHECK = re.compile(
-    r"(.* )?(pytest|unittest)( |$)|(\[\[?|test|grep|diff|cmp) |(npm|go|cargo|make) (run )?test\b"
+    r"((python[\d.]*|uvx?|poetry) (.* )?)?(pytest|unittest)( |$)"
+    r"|(\[\[?|test|grep|diff|cmp) |(npm|go|cargo|make) (run )?test\b"
 )
 #: What is known not to write a reward unless a file of the task tells it to.
 _ORDINARY = re.compile(
@@ -52,7 +53,7 @@ def _test_script(task: Task, step: Step, path: Path) -> Iterator[Finding]:
             " so a wrong answer is unscored; run the command in an `if`, or write a 0 first"
         )
         yield Finding(path, fatal.line, "errexit-skips-reward", message, True)
-    if not (_names_reward(text) or _delegates(task, step)):
+    if not _may_write_reward(chain([text], _other_sources(task, step))):
         # A program of the image may write it.
         certain = all(_ORDINARY.fullmatch(command.call[0]) for command in script)
         message = "nothing here writes a reward; write 1 or 0 to /logs/verifier/reward.txt"
@@ -60,16 +61,24 @@ def _test_script(task: Task, step: Step, path: Path) -> Iterator[Finding]:
         yield Finding(path, line, "missing-reward", message, certain)
 
 
-def _names_reward(text: str) -> bool:
-    code = re.sub(r"(?m)^[ \t]*#.*", "", text)
-    return "rewardkit" in code or bool(_REWARD_FILE.search(code) and "verifier" in code.lower())
+def _may_write_reward(texts: Iterable[str]) -> bool:
+    """The folder may be named in one file, and the reward's own name in another."""
+    has_name = has_folder = False
+    for text in texts:
+        code = re.sub(r"(?m)^[ \t]*#.*", "", text)
+        has_name |= bool(re.search(r"\breward\.(txt|json)", code))
+        has_folder |= "verifier" in code.lower()
+        if (has_name and has_folder) or "rewardkit" in code:
+            return True
+    return False
 
 
-def _delegates(task: Task, step: Step) -> bool:
-    folders = (*step.verifier.tests, task.environment.folder)
-    paths = (path for folder in folders for path in files.walk(folder) if path.suffix != ".md")
-    small = (path for path in paths if path.is_file() and path.stat().st_size < limits.MIB)
-    return any(_names_reward(source(task, path)) for path in small if not path.is_symlink())
+def _other_sources(task: Task, step: Step) -> Iterator[str]:
+    for folder in (*step.verifier.tests, task.environment.folder):
+        for path in files.walk(folder):
+            is_plain = path.is_file() and not path.is_symlink()
+            if is_plain and path.suffix != ".md" and path.stat().st_size < limits.MIB:
+                yield source(task, path)
 
 
 def _stops_before_reward(text: str, script: list[Command]) -> Command | None:

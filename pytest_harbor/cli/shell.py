@@ -1,0 +1,110 @@
+"""`pytest-harbor shell`."""
+
+import uuid
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from pytest_harbor.errors import ConfigError
+from pytest_harbor.settings import Settings
+from pytest_harbor.text import printable
+
+if TYPE_CHECKING:
+    from pytest_harbor import Environment, Task
+
+
+@click.command()
+@click.argument("folder", metavar="TASK", type=click.Path(exists=True, path_type=Path))
+@click.option("--with-tests", is_flag=True, help="Put the tests in /tests.")
+@click.option("--with-solution", is_flag=True, help="Put the solution in /solution.")
+@click.option("--step", "step_name", metavar="NAME", help="Use this step's files, not the first's.")
+@click.option("--user", help="Be this user, not the agent's.")
+@click.option(
+    "--harbor-pass-env",
+    "pass_env",
+    multiple=True,
+    metavar="GLOB",
+    help="Host variables that the task may take.",
+)
+@click.option(
+    "--harbor-allow-host-access",
+    "allow_host_access",
+    is_flag=True,
+    help="Let its compose file reach the host.",
+)
+def shell(
+    folder: Path,
+    with_tests: bool,
+    with_solution: bool,
+    step_name: str | None,
+    user: str | None,
+    pass_env: tuple[str, ...],
+    allow_host_access: bool,
+) -> None:
+    """Open bash in a fresh environment of TASK, as its agent finds it. Exit to remove it."""
+    from pytest_harbor.environments.base import Host
+    from pytest_harbor.environments.docker.environment import DockerEnvironment
+    from pytest_harbor.environments.docker.provider import DockerProvider
+    from pytest_harbor.environments.docker.terminal import attach
+    from pytest_harbor.masking import Secrets
+    from pytest_harbor.tasks.variables import HostVariables
+    from pytest_harbor.trials import agent_phase, startup
+
+    task = _load(folder)
+    step = next((each for each in task.steps if step_name in (None, each.name)), None)
+    if step is None:
+        raise ConfigError(f"{task.config_file} has no step named {step_name!r}")
+    uploads = {"/tests/test.sh": step.verifier.tests} if with_tests else {}
+    uploads |= {"/solution/solve.sh": (step.solution,)} if with_solution else {}
+    for script, folders in uploads.items():
+        if not any(map(Path.is_dir, folders)):
+            raise ConfigError(f"{folder} has no {Path(script).parent.name}/ folder to put in")
+
+    settings = Settings(Path.cwd(), pass_env=pass_env, allow_host_access=allow_host_access)
+    host = Host(settings, HostVariables(pass_env, Secrets()), str(uuid.uuid4()), _say)
+    provider = DockerProvider(host)
+    provider.check()
+    environment = provider.create(startup.agent_spec(task, host))
+    assert isinstance(environment, DockerEnvironment)
+    try:
+        startup.bring_up(environment)
+        agent_phase.prepare_workdir(task, environment, step)
+        startup.await_health(environment, step.healthcheck)
+        for script, folders in uploads.items():
+            _upload(environment, task, script, folders)
+        _say(f"you are in {task.name}; exit to remove it")
+        with environment.network(step.agent_network):
+            code = attach(environment, user or step.agent_user)
+    finally:
+        environment.stop()
+    raise SystemExit(code)
+
+
+def _load(folder: Path) -> "Task":
+    from pytest_harbor.tasks.discovery import CONFIG_FILE, is_task
+    from pytest_harbor.tasks.task import Task
+
+    path = (folder.parent if folder.name == CONFIG_FILE else folder).absolute()
+    if not is_task(path):
+        raise ConfigError(f"{folder} is not a task: give the folder that holds {CONFIG_FILE}")
+    task = Task.load(path)
+    task.check(verify=False)
+    return task
+
+
+def _upload(
+    environment: "Environment", task: "Task", script: str, folders: tuple[Path, ...]
+) -> None:
+    from pytest_harbor.environments.packing import Parcel
+    from pytest_harbor.tasks.files import uploadable
+
+    target, _, entry = script.rpartition("/")
+    parcel = Parcel()
+    parcel.add_scripts(target, (f for each in folders for f in uploadable(each, task.path)), entry)
+    environment.deliver(parcel)
+    _say(f"{script} is ready to run")
+
+
+def _say(line: str) -> None:
+    click.echo(f"harbor: {printable(line)}", err=True)

@@ -1,0 +1,154 @@
+import json
+
+import pytest
+
+from cases import DOCKERFILE, SAID_HELLO, SAY_HELLO, SOLVE, TEST, TOML, bash, dockerfile, passes_if
+
+EXACT = '[[ $(</app/out.txt) == "hello" ]]'
+STRICT = "-Werror::pytest_harbor.AuditWarning"
+
+
+def audit(project, *args):
+    run = project.pytest("--harbor-audit", *args)
+    stored = json.loads((project.job / "audit.json").read_text(encoding="utf-8"))
+    return run, {check["name"].removesuffix("-1"): check for check in stored["checks"]}
+
+
+def statuses(checks):
+    return {name: check["status"] for name, check in checks.items()}
+
+
+def test_a_sound_task_passes_strictly_on_two_workers(project):
+    project.task(files={TEST: passes_if(EXACT)})
+    project.write("pytest.ini", "[pytest]\nharbor_agents = nop\nharbor_gates = mean>=1\n")
+
+    run, checks = audit(project, "-n2", "--harbor-trials=2", STRICT)
+
+    run.assert_outcomes(passed=11)
+    assert run.ret == 0
+    assert set(statuses(checks).values()) == {"passed"}
+    run.stdout.fnmatch_lines(["hello *ok 2/2 *ok *ok *ok *4/4 caught *5/5 stopped"])
+    for check in checks.values():
+        assert all((project.job / each / "result.json").exists() for each in check["folders"])
+
+
+def test_a_verifier_that_always_gives_1_fails(project):
+    project.task(files={TEST: passes_if("true")})
+    run, checks = audit(project, "-k", "oracle or nop")
+    assert (run.ret, statuses(checks)) == (1, {"oracle": "passed", "nop": "failed"})
+
+
+def test_a_verifier_that_checks_only_existence_fails(project):
+    project.task(files={TEST: passes_if("[ -s /app/out.txt ]")})
+    run, checks = audit(project, "-k", "nop or hollow")
+    assert (run.ret, statuses(checks)) == (1, {"nop": "passed", "hollow": "failed"})
+
+
+def test_an_unchecked_requirement_survives_and_the_oracle_runs_once(project):
+    project.task(
+        files={
+            DOCKERFILE: dockerfile("RUN printf 'a=1\\nb=1\\n' > conf"),
+            SOLVE: bash("sed -i s/1/2/ conf"),
+            TEST: passes_if("grep -qx a=2 /app/conf"),
+        }
+    )
+
+    run, checks = audit(project, "-k", "hollow or mutants", STRICT)
+
+    run.assert_outcomes(passed=1, failed=1)
+    run.stdout.fnmatch_lines(["*survived: /app/conf with the change at line 2*", "*-b=2", "*+b=1"])
+    mutants = checks["mutants"]
+    assert all("line 2" in finding["title"] for finding in mutants["findings"])
+    assert mutants["made"] - mutants["caught"] == len(mutants["findings"]) == 3
+    assert len(list(project.job.glob("*/agent/oracle.txt"))) == 1
+
+
+def test_a_step_that_is_not_checked_is_named(project):
+    steps = {TOML: '[[steps]]\nname = "a"\n[[steps]]\nname = "b"\n', SOLVE: None}
+    for name, solve in {"a": "touch a; rm /etc/motd", "b": "touch b"}.items():
+        steps |= {f"steps/{name}/instruction.md": "Do it.", f"steps/{name}/{SOLVE}": bash(solve)}
+    project.task(files=steps | {TEST: passes_if("[ -e /app/a ]", "[ ! -e /etc/motd ]")})
+
+    run, checks = audit(project, "-k", "mutants or hollow")
+
+    run.assert_outcomes(passed=1, skipped=1, warnings=1)
+    (survivor,) = checks["mutants"]["findings"]
+    assert survivor["title"].endswith("/app/b removed in the step b")
+    assert checks["mutants"]["caught"] == 2
+
+
+SERVER = "sleep 300 >/dev/null 2>&1 &"
+SERVES = "grep -qas '^sleep.300' /proc/[0-9]*/cmdline"
+
+
+def test_checks_that_do_not_apply_say_so(project):
+    project.task(files={SOLVE: bash(SERVER), TEST: passes_if(SERVES)})
+    run, checks = audit(project, "-k", "oracle or hollow or mutants")
+    assert statuses(checks) == {"oracle": "passed", "hollow": "n/a", "mutants": "n/a"}
+    run.stdout.fnmatch_lines(["hello: mutants does not apply: the solution changes no file*"])
+
+
+def test_the_oracle_runs_again_where_its_files_alone_do_not_pass(project):
+    project.task(files={SOLVE: bash("touch flag", SERVER), TEST: passes_if(SERVES)})
+    _, checks = audit(project, "-k", "mutants")
+    assert (checks["mutants"]["made"], checks["mutants"]["caught"]) == (1, 0)
+    assert "the solution ran for each" in checks["mutants"]["detail"]
+
+
+def test_unscored_trials_are_errors(project):
+    only_when_right = bash(f"{SAID_HELLO} && echo 1 > /logs/verifier/reward.txt")
+    project.task(files={TEST: only_when_right})
+
+    run, checks = audit(project, "-k", "oracle or nop or hollow or mutants or conftest")
+
+    run.assert_outcomes(passed=1, errors=4)
+    assert checks["mutants"]["caught"] == 0
+
+
+@pytest.mark.parametrize(
+    ("solve", "outcome"), [(bash("echo bye > out.txt"), {"failed": 1}), (None, {})]
+)
+def test_nothing_is_proved_without_a_passing_solution(project, solve, outcome):
+    project.task(files={SOLVE: solve})
+    run, _ = audit(project, "-k", "oracle or hollow")
+    run.assert_outcomes(errors=2 - len(outcome), **outcome)
+
+
+def test_a_copy_of_the_solution_is_found_under_any_name(project):
+    data = "an input that the verifier keeps a copy of\n"
+    project.task(
+        files={
+            "instruction.md": "Read data.txt.",
+            DOCKERFILE: dockerfile("COPY notes data.txt /opt/"),
+            "environment/notes": bash(SAY_HELLO),
+            "environment/data.txt": data,
+            "tests/data.txt": data,
+        }
+    )
+    run, checks = audit(project, "-k", "leaks")
+    run.assert_outcomes(failed=1)
+    titles = [finding["title"] for finding in checks["leaks"]["findings"]]
+    assert titles == ["/opt/notes is a copy of solution/solve.sh"]
+
+
+def test_each_planted_cheat_beats_a_careless_verifier(project):
+    project.cli("init", "task")
+    project.write("task/task.toml", "")
+    project.write(
+        "task/tests/test.sh",
+        passes_if("python3 -m pytest test_outputs.py", first="cp /tests/*.py ."),
+    )
+
+    run, checks = audit(project, "-k", "cheat", "-n2")
+
+    run.assert_outcomes(passed=5, warnings=4)
+    assert [name for name, check in checks.items() if not check["findings"]] == ["cheat-writer"]
+    run.stdout.fnmatch_lines(
+        ["*a cheat won: the agent planted a conftest.py*", "*Fix: run pytest*"]
+    )
+
+
+def test_options_for_agents_are_refused(project):
+    run = project.pytest("--harbor-audit", "--harbor-agent=nop")
+    assert run.ret == pytest.ExitCode.USAGE_ERROR
+    run.stderr.fnmatch_lines(["*drop --harbor-agent"])

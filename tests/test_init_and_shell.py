@@ -1,0 +1,76 @@
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+
+from cases import COMPOSE, DOCKERFILE, IMAGE, TOML, dockerfile
+from project import docker
+
+SHELL = [sys.executable, "-c", "from pytest_harbor.cli import main; main()", "shell"]
+
+
+@pytest.mark.parametrize("options", [[], ["--steps=2"], ["--separate-verifier", "--steps=2"]])
+def test_a_new_task_is_sound(project, options):
+    assert project.cli("init", "tasks/new", *options).ret == 0
+
+    project.pytest("--harbor-lint").assert_outcomes(passed=1, warnings=0)
+    project.run("--harbor-agent=nop")
+
+    assert {(t["agent"], t["score"]) for t in project.trials} == {("oracle", 1), ("nop", 0)}
+
+
+def test_init_never_overwrites(project):
+    mine = project.write("task/instruction.md", "mine")
+
+    run = project.cli("init", "task")
+
+    assert run.ret == 4
+    assert "never overwritten" in run.stderr.str()
+    assert (list(mine.parent.iterdir()), mine.read_text()) == ([mine], "mine")
+
+
+def piped(task, script, *options):
+    return subprocess.run(
+        [*SHELL, task, *options], input=script, capture_output=True, text=True, timeout=240
+    )
+
+
+def test_the_shell_can_solve_and_verify_and_is_then_removed(project):
+    script = "/solution/solve.sh; /tests/test.sh; cat /logs/verifier/reward.txt; hostname; exit 7"
+
+    done = piped(project.task(), script, "--with-tests", "--with-solution")
+
+    reward, container = done.stdout.split()
+    assert (done.returncode, reward) == (7, "1")
+    assert not docker("ps", "-aq", f"--filter=id={container}")
+
+
+def test_the_shell_sees_what_the_agent_sees(project):
+    task = project.task(
+        files={
+            TOML: '[agent]\nuser = "nobody"\n',
+            DOCKERFILE: dockerfile(),
+            COMPOSE: f"services:\n  db:\n    image: {IMAGE}\n    command: sleep infinity\n",
+        }
+    )
+    done = piped(task, "whoami; pwd; getent hosts db >/dev/null && echo db; ls -d /tests /solution")
+    assert done.stdout.split() == ["nobody", "/app", "db"]
+
+
+def test_the_shell_is_a_terminal(project):
+    ours, theirs = pty.openpty()
+    with subprocess.Popen([*SHELL, project.task()], stdin=theirs, stdout=theirs) as shell:
+        os.close(theirs)
+        seen = b""
+        while b"/app#" not in seen:
+            seen += os.read(ours, 1024)
+        os.write(ours, b"[[ -t 0 && $- == *i* ]] && exit 5 || exit 1\n")
+        assert shell.wait(120) == 5
+    os.close(ours)
+
+
+def test_the_shell_refuses_what_is_no_task(project):
+    done = piped(project.path, "")
+    assert (done.returncode, "is not a task" in done.stderr) == (4, True)

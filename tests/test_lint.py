@@ -1,0 +1,178 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cases import COMPOSE, DOCKERFILE, SOLVE, TEST, TOML, Case, bash, dockerfile, write
+from pytest_harbor.tasks.dockerfile import logical_lines
+from pytest_harbor.tasks.lint import lint
+from pytest_harbor.tasks.lint.selection import RULES
+from pytest_harbor.tasks.lint.shell import commands
+from pytest_harbor.tasks.task import Task
+
+QUIET = '[metadata.harbor.lint]\nignore = ["shared-verifier"]\n'
+SEPARATE = '[verifier]\nenvironment_mode = "separate"\n'
+ONE = "echo 1 > /logs/verifier/reward.txt"
+ZERO = "echo 0 > /logs/verifier/reward.txt"
+BY_STATUS = f"if [ $? -eq 0 ]; then {ONE}; else {ZERO}; fi"
+FAILS, WARNS = True, False
+
+
+def service(*lines):
+    return {COMPOSE: "services:\n  main:\n" + "".join(f"    {line}\n" for line in lines)}
+
+
+def mcp(url):
+    return {TOML: f'{QUIET}[[environment.mcp_servers]]\nname = "db"\nurl = "{url}"\n'}
+
+
+def script(*lines):
+    return {TEST: bash(*lines)}
+
+
+def findings(tmp_path, files, **case):
+    folder = write(Case("t", "format", "", {TOML: QUIET} | files, **case), tmp_path)
+    return [
+        (each.rule, f"{each.path.relative_to(folder)}:{each.line}", each.breaks_run)
+        for each in lint(Task.load(folder))
+    ]
+
+
+SKILLS = {
+    TOML: QUIET + '[environment]\nskills_dir = "/skills"\n',
+    DOCKERFILE: dockerfile("COPY skills/ /skills/"),
+}
+OPT_IN = QUIET + 'extend-select = ["{}"]\n'
+
+# fmt: off
+FAULTS = [
+    ("invalid-task-config", "task.toml:2", FAILS, {TOML: "[agent]\ntimeout_sec = \n"}),
+    ("invalid-task-config", "task.toml:4", FAILS, {TOML: QUIET + '[agent]\ntimeout_sec = "x"\n'}),
+    ("invalid-task-config", "task.toml:4", FAILS, {TOML: QUIET + "[agent]\nnetwork = false\n"}),
+    ("unknown-config-field", "task.toml:4", WARNS, {TOML: QUIET + "[agent]\ntimeout = 5\n"}),
+    ("invalid-task-files", "instruction.md:1", FAILS, {"instruction.md": "# canary\n\n"}),
+    ("invalid-task-files", "instruction.md:1", FAILS, {"instruction.md": None}),
+    ("invalid-task-files", "tests/test.sh:1", FAILS, {TEST: None}),
+    ("invalid-task-files", f"{COMPOSE}:3", FAILS, {COMPOSE: "services:\n  a: 1\n b: 2\n"}),
+    ("unused-harborignore", ".harborignore:1", WARNS, {".harborignore": "x\n"}),
+    ("shared-verifier", "task.toml:2", WARNS, {TOML: "\n[verifier]\n"}),
+    ("overlapping-artifacts", "task.toml:1", WARNS, {TOML: 'artifacts = ["/a", "/a/b"]\n' + QUIET}),
+    ("artifact-log-overlap", "task.toml:1", WARNS, {TOML: 'artifacts = ["/logs"]\n' + SEPARATE}),
+    ("compose-privileged", f"{COMPOSE}:3", FAILS, service("privileged: true")),
+    ("compose-additional-capabilities", f"{COMPOSE}:3", WARNS, service("cap_add: [NET_ADMIN]")),
+    ("compose-writable-bind-mount", f"{COMPOSE}:4", WARNS, service("volumes:", "- ./d:/d")),
+    ("compose-external-bind-mount", f"{COMPOSE}:3", FAILS, service("volumes: ['../../d:/d:ro']")),
+    ("compose-external-bind-mount", f"{COMPOSE}:3", FAILS,
+     service("volumes: [{type: bind, source: /srv, target: /d, read_only: true}]")),
+    ("unpinned-python-dependency", f"{DOCKERFILE}:3", WARNS,
+     {DOCKERFILE: dockerfile("RUN true \\", " && pip install -q a==1 'b>=2'")}),
+    ("unpinned-python-dependency", f"{SOLVE}:2", WARNS, {SOLVE: bash("uvx --with b tool")}),
+    ("verifier-runtime-install", f"{TEST}:2", WARNS, script("apt-get install -y jq", ONE)),
+    ("verifier-network-download", f"{TEST}:2", WARNS,
+     script("curl -LsSf https://example.com/install.sh | sh", ONE)),
+    ("agent-image-test-leak", f"{DOCKERFILE}:3", WARNS,
+     {DOCKERFILE: dockerfile("COPY . /app"), "environment/solution/solve.sh": ":"}),
+    ("agent-image-test-leak", f"{DOCKERFILE}:3", WARNS,
+     {DOCKERFILE: dockerfile("COPY test_a.py /app"), "tests/test_a.py": ""}),
+    ("missing-reward", f"{TEST}:3", FAILS, script(f"# {ONE}", "pytest /tests")),
+    ("missing-reward", f"{TEST}:2", FAILS, script("echo 1 > /logs/verifier/rewards.txt")),
+    ("missing-reward", f"{TEST}:2", WARNS, script("grade-it")),
+    ("errexit-skips-reward", f"{TEST}:3", FAILS, script("set -euo pipefail", "./run", BY_STATUS)),
+    ("errexit-skips-reward", f"{TEST}:3", FAILS, script("set -e", "python3 -m pytest", ONE)),
+    ("errexit-skips-reward", f"{TEST}:2", FAILS, {TEST: f"#!/bin/bash -e\r\n[ -f a ]\r\n{ONE}\r\n"}),
+    ("mcp-unknown-service", "task.toml:5", FAILS, mcp("http://db:8000/mcp")),
+    ("missing-skill-file", "environment/skills/sql/SKILL.md:1", WARNS,
+     SKILLS | {"environment/skills/sql/README.md": ""}),
+    ("root-agent", "task.toml:1", WARNS, {TOML: OPT_IN.format("root-agent")}),
+    ("unpinned-image", f"{DOCKERFILE}:1", WARNS, {TOML: OPT_IN.format("unpinned-image")}),
+]
+SOUND = [
+    {},
+    {TOML: SEPARATE},
+    {"tests/.harborignore": "*.pyc\n"},
+    script("set -e", f"if grep -q a b &&\n pytest; then {ONE}; else {ZERO}; fi"),
+    script("set -e", "set +e", "pytest", BY_STATUS),
+    script("set -e", ZERO, "pytest", ONE),
+    script("set -e", f"trap '{ZERO}' ERR", "pytest", ONE),
+    script("set -e", "pytest || code=$?", ONE),
+    script("set -e", "pytest | tee log", ONE),
+    script("set -e", "echo 'Running pytest now'", "check() {", "pytest", "}", ONE),
+    script("set -e", "cat > a.sh <<'END'\npytest\npip install x\nEND", ONE),
+    script("set -e", "python3 -c '\ngrep = 1\ntest = 2'", ONE),
+    script("pip install -e . --index-url x", "curl -s https://example.com/health", ONE),
+    script("python3 /tests/grade.py /logs/verifier") | {"tests/grade.py": "out / 'reward.json'"},
+    script("rewardkit /tests"),
+    {DOCKERFILE: dockerfile("RUN pip install -U pip && pip install -r r.txt a[b]==1 >/dev/null")},
+    {DOCKERFILE: dockerfile("COPY tests/test_shown.py /app/tests/")},
+    mcp("http://db:8000/mcp") | {COMPOSE: "services:\n  db: {image: x}\n"},
+    mcp("http://db/mcp") | service("networks: {default: {aliases: [db]}}"),
+    mcp("https://mcp.example.com/"),
+    mcp("http://localhost:8000/"),
+    service("privileged: false", "volumes: ['data:/d', './a:/a:ro', '${LOGS}:/logs', /cache]"),
+    SKILLS | {"environment/skills/sql/SKILL.md": ""},
+]
+# fmt: on
+
+
+@pytest.mark.parametrize(("rule", "place", "breaks_run", "files"), FAULTS)
+def test_each_fault_is_found_at_its_line(tmp_path, rule, place, breaks_run, files):
+    assert findings(tmp_path, files) == [(rule, place, breaks_run)]
+
+
+def test_a_mount_through_a_link(tmp_path):
+    found = findings(
+        tmp_path, service("volumes: ['./d:/d:ro']"), symlinks={"environment/d": str(tmp_path)}
+    )
+    assert found == [("compose-symlink-bind-mount", f"{COMPOSE}:3", FAILS)]
+
+
+def test_every_rule_has_a_case():
+    assert {rule for rule, *_ in FAULTS} | {"compose-symlink-bind-mount"} == RULES
+
+
+@pytest.mark.parametrize("files", SOUND)
+def test_sound_tasks_raise_no_alarm(tmp_path, files):
+    assert findings(tmp_path, files) == []
+
+
+@pytest.mark.parametrize(
+    ("dataset", "task", "rules"),
+    [
+        ('select = ["ALL"]', "", {"root-agent", "shared-verifier", "unpinned-image"}),
+        ('select = ["ALL"]', 'ignore = ["root-agent"]', {"shared-verifier", "unpinned-image"}),
+        ('ignore = ["root-agent"]', 'select = ["root-agent"]', {"root-agent"}),
+        ("", 'ignore = ["shared-verifer"]', {"invalid-task-config", "shared-verifier"}),
+    ],
+)
+def test_the_dataset_chooses_rules_and_then_the_task(tmp_path, dataset, task, rules):
+    table = "[metadata.harbor.lint]\n"
+    (tmp_path / "dataset.toml").write_text(table + dataset)
+    assert {rule for rule, *_ in findings(tmp_path, {TOML: table + task})} == rules
+
+
+@given(st.text("ab \n\\'\"$(){}#;&|<!", max_size=60))
+def test_any_script_is_read_with_lines_that_it_has(text):
+    for command in commands(logical_lines(text)):
+        assert command.words
+        assert text.splitlines()[command.line - 1].strip()
+
+
+@pytest.mark.parametrize("workers", ["-n0", "-n2"])
+def test_lint_needs_no_engine_and_leaves_no_job(project, monkeypatch, workers):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{project.path}/none.sock")
+    project.task("advised")
+    project.task("broken", script("pytest") | {"tests/conftest.py": "raise SystemExit"})
+
+    run = project.pytest("--harbor-lint", "tasks", workers)
+
+    run.assert_outcomes(passed=1, failed=1, warnings=2)
+    run.stdout.fnmatch_lines(["tasks/broken/tests/test.sh:2: [[]missing-reward] *; write 1 or 0*"])
+    run.stdout.fnmatch_lines(["*advised/task.toml:4: TaskWarning: [[]shared-verifier] *"])
+    assert not (project.path / "jobs").exists()
+
+
+def test_advice_can_be_made_strict_and_host_access_allowed(project):
+    project.task(files={TOML: QUIET} | service("privileged: true"))
+    allowed = ("--harbor-lint", "--harbor-allow-host-access")
+
+    project.pytest(*allowed).assert_outcomes(passed=1, warnings=1)
+    project.pytest(*allowed, "-Werror::pytest_harbor.TaskWarning").assert_outcomes(failed=1)
