@@ -47,12 +47,8 @@ def _packaged(task_dir: Path) -> Iterator[Path]:
     for folder in (task_dir / "tests", task_dir / "solution", *filtered):
         if any(path.name == files.IGNORE_FILE and folder in path.parents for path in paths):
             kept = {folder / name for name, _ in files.uploadable(folder, task_dir)}
-            paths = [
-                path
-                for path in paths
-                if path in kept or path.name == files.IGNORE_FILE or folder not in path.parents
-            ]
-    return filter(Path.is_file, paths)
+            paths = [path for path in paths if path in kept or folder not in path.parents]
+    return (path for path in paths if path.is_file() and path.name != files.IGNORE_FILE)
 
 
 def _is_litter(name: str) -> bool:
