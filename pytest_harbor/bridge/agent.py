@@ -49,7 +49,8 @@ class HarborAgent(Agent):
 
     @property
     def implementation(self) -> type:
-        return self._class
+        kind: type = self._class
+        return kind
 
     @property
     def version(self) -> str:

@@ -71,7 +71,7 @@ class HarborContainer(Container):
             stderr(base64.b64decode(parts[1]))
             return int(parts[2])
         if done.return_code > _KILLED and not self._exec(":", command.user).return_code:
-            return done.return_code
+            return int(done.return_code)
         raise self._unusable(done)
 
     def put_archive(self, archive: IO[bytes]) -> None:

@@ -39,7 +39,7 @@ _OFF = (False,)
 _EITHER = (False, True)
 
 
-class JobAgent(_Section):
+class JobAgent(_Section):  # type: ignore[no-redef]
     harmless: ClassVar = {"resume_trajectory": _OFF, "skip_model_parsing": _OFF}
 
     name: str = "oracle"
@@ -55,7 +55,7 @@ class JobAgent(_Section):
     model_api_format: str | None = None
 
 
-class JobEnvironment(_Section):
+class JobEnvironment(_Section):  # type: ignore[no-redef]
     harmless: ClassVar = {
         "force_build": _OFF,
         "delete": (True,),

@@ -51,7 +51,10 @@ def _option_values(job: JobFile, base: Path) -> dict[str, Any]:
         "timeout_multiplier": job.timeout_multiplier,
         "retries": job.retry.max_retries,
         "env": _provider(environment),
-        "env_options": tuple(f"{k}={json.dumps(v)}" for k, v in environment.kwargs.items()) or None,
+        "env_options": tuple(
+            f"{k}={json.dumps(v, default=str)}" for k, v in environment.kwargs.items()
+        )
+        or None,
         "cpus": environment.override_cpus,
         "memory": environment.override_memory_mb,
         "agents": tuple(variants),

@@ -1,0 +1,21 @@
+import pytest
+
+# As if Harbor were not installed, whether it is or not.
+NO_HARBOR = 'import sys\nsys.modules["harbor"] = None\n'
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        ["--harbor-agent=harbor:terminus-2"],
+        ["--harbor-agent=custom:Mine"],
+        ["--harbor-agent=nop", "--harbor-env=harbor:daytona"],
+    ],
+)
+def test_without_the_extra_the_error_says_how_to_install_it(project, args):
+    project.task()
+    project.write("conftest.py", NO_HARBOR)
+    project.write("custom.py", "from harbor import BaseAgent\n")
+    result = project.pytest(*args)
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stderr.fnmatch_lines(["*Python 3.12*pip install 'pytest-harbor[[]harbor]'*"])

@@ -1,0 +1,188 @@
+import functools
+import json
+import shutil
+import threading
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cases import SOLVE, bash
+from pytest_harbor.errors import ConfigError
+from pytest_harbor.tasks.datasets.checkouts import prune_checkouts
+from pytest_harbor.tasks.datasets.sources import Source, fetch
+from repositories import Repository, collected
+
+
+@pytest.fixture
+def repo(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(project.path / "cache"))
+    return Repository(tmp_path / "bench.git")
+
+
+def names(text, base, registry=None):
+    return list(fetch(Source.parse(text, registry), base).tasks)
+
+
+WORD = st.from_regex(r"[a-z][a-z0-9.-]{0,5}", fullmatch=True)
+PATH = st.lists(WORD, min_size=1, max_size=3).map("/".join)
+START = st.sampled_from(["https://host/", "ssh://git@host:22/", "git@host:", "file:///", "./", "/"])
+
+
+@given(START, PATH, st.none() | PATH, st.none() | PATH)
+def test_a_source_is_split_into_url_ref_and_path(start, rest, ref, path):
+    text = start + rest + (f"@{ref}" if ref else "") + (f"#{path}" if path else "")
+    assert Source.parse(text) == Source(url=start + rest, ref=ref, path=path)
+
+
+def test_nothing_of_a_repository_runs_on_the_host_but_the_projects_conftest_applies(project, repo):
+    trap = f"open({str(project.path / 'sprung')!r}, 'w')\n"
+    repo.add("tasks/one", "tasks/group/two")
+    for folder in (repo.path, repo.path / "tasks"):
+        for name in ("conftest.py", "__init__.py", "test_trap.py"):
+            (folder / name).write_text(trap)
+        (folder / "pytest.ini").write_text("[pytest]\nharbor_trials = 3\n")
+    commit = repo.commit()
+    project.task("local")
+    project.write(
+        "conftest.py",
+        "import pytest\n"
+        "def pytest_harbor_metrics(result): return {'hook': 1}\n"
+        "@pytest.fixture(autouse=True)\n"
+        "def note(harbor_task): open(harbor_task.name + '.seen', 'w').close()\n",
+    )
+    result = project.run(f"--harbor-dataset={repo.url}", "-n2")
+    result.assert_outcomes(passed=2)
+    result.stdout.fnmatch_lines([f"harbor: dataset {repo.url}@{commit}#tasks"])
+    assert [(t["task"], t["node_id"], t["numbers"]["hook"]) for t in project.trials] == [
+        ("two", "harbor-datasets/bench/group/two/task.toml::oracle-1", 1),
+        ("one", "harbor-datasets/bench/one/task.toml::oracle-1", 1),
+    ]
+    assert (project.path / "one.seen").exists()
+    config = json.loads((project.job / "config.json").read_text())
+    assert all(commit in task["path"] for task in config["tasks"])
+
+    # The cache lies in the project, as it often does in CI.
+    assert len(collected(project.run(".", "--collect-only", "-q"))) == 1
+    assert not (project.path / "sprung").exists()
+
+
+def test_datasets_go_with_paths_keywords_and_lint(project, repo):
+    repo.add("tasks/one", "tasks/two")
+    project.task("local")
+    dataset = f"--harbor-dataset={repo.url}"
+    assert collected(project.run(dataset, "tasks", "-k", "not two", "--collect-only", "-q")) == [
+        "tasks/local/task.toml::oracle-1",
+        "harbor-datasets/bench/one/task.toml::oracle-1",
+    ]
+    project.pytest(dataset, "--harbor-lint").assert_outcomes(passed=2)
+
+
+def test_a_ref_is_pinned_and_a_commit_is_fetched_only_once(project, repo):
+    first = repo.add("tasks/one")
+    repo.git("tag", "--annotate", "--message=One", "v1")
+    repo.git("branch", "feature/x")
+    assert names(repo.url, project.path) == ["one"]
+    repo.add("tasks/two", "more/three")
+    assert names(repo.url, project.path) == ["one", "two"]
+    assert names(f"{repo.url}@main#more", project.path) == ["more/three"]
+    assert names(f"{repo.url}#tasks/two", project.path) == ["two"]
+    for ref in ("v1", "feature/x"):
+        assert fetch(Source.parse(f"{repo.url}@{ref}"), project.path).origin.endswith(
+            f"@{first}#tasks"
+        )
+    shutil.rmtree(repo.path)
+    assert names(f"{repo.url}@{first}", project.path) == ["one"]
+
+
+def test_a_repository_may_be_one_task(project, repo):
+    repo.add(".")
+    result = project.run(f"--harbor-dataset={repo.url}", "--collect-only", "-q")
+    assert collected(result) == ["harbor-datasets/bench/task.toml::oracle-1"]
+
+
+def test_the_users_git_settings_change_no_file(project, repo, monkeypatch):
+    repo.add("tasks/one")
+    project.write(".gitconfig", "[core]\nautocrlf = true\n")
+    monkeypatch.setenv("GIT_DIR", str(project.path / "own.git"))
+    task = fetch(Source.parse(repo.url), project.path).tasks["one"]
+    assert b"\r" not in (task / SOLVE).read_bytes()
+    assert not (project.path / "own.git").exists()
+
+
+@pytest.fixture
+def registry(project, repo):
+    old = repo.add("sets/one", files={SOLVE: bash("true")})
+    new = repo.add("sets/one", "sets/two", "sets/unlisted")
+
+    def entry(version, commit, *tasks):
+        listed = [
+            {"name": task, "git_url": repo.url, "git_commit_id": commit, "path": f"sets/{task}"}
+            for task in tasks
+        ]
+        return {"name": "greet", "version": version, "description": "", "tasks": listed}
+
+    local = {"name": "local", "version": "1", "tasks": [{"name": "hello", "path": "tasks/hello"}]}
+    entries = [entry("1.9", old, "one"), entry("1.10", new, "one", "two"), local]
+    return project.write("registry.json", "\ufeff" + json.dumps(entries))
+
+
+def test_a_registry_gives_each_versions_commit(project, registry):
+    option = "--harbor-registry=registry.json"
+    project.run("--harbor-dataset=greet@1.9", option).assert_outcomes(failed=1)
+    assert project.trials[0]["node_id"] == "harbor-datasets/greet/one/task.toml::oracle-1"
+    assert names("greet", project.path, "registry.json") == ["one", "two"]
+
+
+def test_a_registry_on_a_server_cannot_name_local_folders(project, registry):
+    project.task()
+    assert names("local", project.path, "registry.json") == ["hello"]
+    handler = functools.partial(SimpleHTTPRequestHandler, directory=project.path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://me:password@127.0.0.1:{server.server_port}/registry.json"
+        assert names("greet@1.9", project.path, url) == ["one"]
+        with pytest.raises(ConfigError, match=r"^http://127.*names folders of this machine"):
+            names("local", project.path, url)
+        with pytest.raises(ConfigError, match="404") as failure:
+            names("greet", project.path, url + ".gone")
+        assert "password" not in str(failure.value)
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("URL@nope", "no branch or tag 'nope'"),
+        (f"URL@{'0' * 40}", "git could not fetch"),
+        ("URL-gone", "git could not fetch"),
+        ("URL#nothing", "has no task"),
+        ("URL#../up", "leads out"),
+        ("URL#link", "links out"),
+        ("org/name@latest", "neither URL"),
+        ("other", "no dataset 'other'. It has: greet, local"),
+        ("greet@3", "no greet@3. It has: 1.9, 1.10"),
+    ],
+)
+def test_a_wrong_source_is_named(project, repo, registry, text, message):
+    (repo.path / "link").symlink_to(project.task())
+    repo.commit()
+    with pytest.raises(ConfigError, match=message):
+        names(text.replace("URL", repo.url), project.path, "registry.json")
+
+
+def test_a_name_without_a_registry_is_a_usage_error(project):
+    result = project.run("--harbor-dataset=greet@1")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stderr.fnmatch_lines(["*--harbor-registry=*"])
+
+
+def test_only_stale_checkouts_are_pruned(project, repo):
+    repo.add("tasks/one")
+    task = fetch(Source.parse(repo.url), project.path).tasks["one"]
+    assert prune_checkouts(3600) == []
+    assert task.is_dir()
+    assert len(prune_checkouts(0)) == 1
+    assert not task.exists()
+    assert names(repo.url, project.path) == ["one"]
