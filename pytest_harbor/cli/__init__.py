@@ -2,10 +2,12 @@
 
 import click
 
+from pytest_harbor.cli.export import export
 from pytest_harbor.cli.init import init
 from pytest_harbor.cli.prune import prune
 from pytest_harbor.cli.report import report
 from pytest_harbor.cli.shell import shell
+from pytest_harbor.cli.view import view
 from pytest_harbor.errors import ConfigError, HarborError
 from pytest_harbor.text import printable
 
@@ -28,7 +30,9 @@ def main() -> None:
     """Work with Harbor tasks and job folders. Trials are run by pytest itself."""
 
 
+main.add_command(export)
 main.add_command(init)
 main.add_command(prune)
 main.add_command(report)
 main.add_command(shell)
+main.add_command(view)

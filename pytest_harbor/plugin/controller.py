@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from pytest_harbor.plugin import durations
+from pytest_harbor.plugin import durations, publishing
 from pytest_harbor.plugin.console import Console
 from pytest_harbor.plugin.gating import Gating
 from pytest_harbor.plugin.run import Run, usage_errors
@@ -82,6 +82,7 @@ class Controller:
         trials = [*plan.trials, *plan.test_trials]
         with usage_errors():
             self._gating.check_plan(plan)
+            publishing.check(run.settings)
             if trials:
                 run.provider.check()
             for name in dict.fromkeys(trial.agent for trial in trials):
@@ -122,7 +123,7 @@ class Controller:
         if self._summary is None:
             return
         summary = self._summary
-        if session.exitstatus == pytest.ExitCode.INTERRUPTED:
+        if interrupted := session.exitstatus == pytest.ExitCode.INTERRUPTED:
             summary = self._run.job.rebuild_summary(self.records)
         trials = [*summary.trials, *summary.test_trials]
         problem = self._store(summary) if trials else None
@@ -132,6 +133,8 @@ class Controller:
             self._notes.append(f"{problem}, so the run cannot pass")
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
         if trials:
+            card, job, settings = self._gating.card(summary), self._run.job, self._run.settings
+            self._notes += publishing.publish(card, job.path, settings, interrupted=interrupted)
             self._config.hook.pytest_harbor_job_finished(summary=summary)
 
     def _store(self, summary: Summary) -> str | None:

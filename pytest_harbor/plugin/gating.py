@@ -55,6 +55,12 @@ class Gating:
         if card.samples or card.gates:
             self._warning = step_summary.append(card)
 
+    def card(self, summary: Summary) -> Scorecard:
+        """The one that was concluded, unless trials have been recorded since."""
+        if self._card and self._card.summary is summary:
+            return self._card
+        return Scorecard(summary, self._gates, self._baseline)
+
     def lines(self, width: int) -> list[str]:
         """The whole terminal report. Empty before `conclude`."""
         if self._card is None:

@@ -180,7 +180,7 @@ def _trajectory_numbers(steps: list[Path]) -> dict[str, float]:
 
 
 def _is_file_within(file: Path, size: int) -> bool:
-    return file.is_file() and file.stat().st_size <= size
+    return file.is_file() and not file.is_symlink() and file.stat().st_size <= size
 
 
 def _agent_label(agent: dict[str, Any]) -> str:
