@@ -57,9 +57,10 @@ class HarborAgent(Agent):
         if self._session:
             return self._session.agent.version() or "unknown"
         # The newest version is known only once it is installed, so no trial of it is reused.
-        installs = self._is_installed and not self.config.kwargs.get("skip_install")
-        unknown = f"unresolved in job {self.host.job_id}" if installs else "unknown"
-        return self._sample.version() or unknown
+        kwargs = self._config.kwargs
+        if self._is_installed and not (kwargs.get("version") or kwargs.get("skip_install")):
+            return f"unresolved in job {self.host.job_id}"
+        return self._sample.version() or "unknown"
 
     @property
     def allowed_hosts(self) -> list[str]:
@@ -74,7 +75,7 @@ class HarborAgent(Agent):
     def check(self) -> None:
         with faults.as_config_error(self.name):
             AgentFactory.run_preflight(self._config)
-            _ = self.allowed_hosts, self.version
+            _ = self._sample, self.allowed_hosts
         if lack := self._lack(bool(self.config.skills), self.config):
             raise ConfigError(lack)
 

@@ -73,7 +73,7 @@ def checkout(url: str, commit: str, folders: Collection[str]) -> Path:
 
 def prune_checkouts(older_than_sec: float) -> list[Path]:
     removed = []
-    for entry in sorted(path for path in _cache().iterdir() if path.is_dir()):
+    for entry in sorted(path for path in _cache().glob("*-*") if path.is_dir()):
         with FileLock(entry.with_suffix(".lock")):
             if entry.exists() and time.time() - entry.stat().st_mtime >= older_than_sec:
                 # Renamed first, so that a half-removed checkout is never taken for a whole one.
@@ -85,8 +85,11 @@ def prune_checkouts(older_than_sec: float) -> list[Path]:
 def _cache() -> Path:
     folder = user_cache_path("pytest-harbor") / "datasets"
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-    # CI often keeps caches inside the project. With this file, pytest does not look in here.
-    (folder / "pyvenv.cfg").touch()
+    # CI often keeps caches inside the project. pytest does not look into what it takes for a virtual
+    # environment, which its older versions tell by the second file.
+    (folder / "bin").mkdir(exist_ok=True)
+    for name in ("pyvenv.cfg", "bin/activate"):
+        (folder / name).touch()
     return folder
 
 
