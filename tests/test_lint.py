@@ -78,7 +78,7 @@ FAULTS = [
     ("missing-reward", f"{TEST}:2", WARNS, script("grade-it")),
     ("errexit-skips-reward", f"{TEST}:3", FAILS, script("set -euo pipefail", "./run", BY_STATUS)),
     ("errexit-skips-reward", f"{TEST}:3", FAILS, script("set -e", "python3 -m pytest", ONE)),
-    ("errexit-skips-reward", f"{TEST}:2", FAILS, {TEST: f"#!/bin/bash -e\r\n[ -f a ]\r\n{ONE}\r\n"}),
+    ("errexit-skips-reward", f"{TEST}:2", FAILS, {TEST: f"#!/bin/sh -e\r\n[ -f a ]\r\n{ONE}\r\n"}),
     ("mcp-unknown-service", "task.toml:5", FAILS, mcp("http://db:8000/mcp")),
     ("missing-skill-file", "environment/skills/sql/SKILL.md:1", WARNS,
      SKILLS | {"environment/skills/sql/README.md": ""}),

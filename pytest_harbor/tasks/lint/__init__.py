@@ -29,11 +29,17 @@ def lint(task: Task, *, allow_host_access: bool = False) -> list[Finding]:
 
 
 def _findings(task: Task) -> Iterator[Finding]:
-    for problem in task.problems():
-        in_config = problem.startswith(str(task.config_file))
-        yield from_message(task, f"invalid-task-{'config' if in_config else 'files'}", problem)
-    for check in () if task.load_error else _CHECKS:
+    for check in (_problems,) if task.load_error else (_problems, *_CHECKS):
         try:
             yield from check(task)
         except TaskError as error:
             yield from_message(task, "invalid-task-files", str(error))
+        except OSError as error:
+            message = f"{error.filename} cannot be read: {error.strerror}"
+            yield from_message(task, "invalid-task-files", message)
+
+
+def _problems(task: Task) -> Iterator[Finding]:
+    for problem in task.problems():
+        in_config = problem.startswith(str(task.config_file))
+        yield from_message(task, f"invalid-task-{'config' if in_config else 'files'}", problem)
