@@ -1,6 +1,7 @@
 """OpenAI's Codex."""
 
 import json
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -32,6 +33,7 @@ _SETTINGS = {
 }
 _RELAY = Path(__file__).with_name("sse_relay.sh")
 _SESSIONS = "sessions"
+_SERVER_FAILED = re.compile(r"required MCP servers failed to initialize: (.{,300})")
 
 
 class _Prices(Table):
@@ -99,8 +101,8 @@ class Codex(ProgramAgent):
 
     def error_at_exit(self, log: list[Event], code: int, stderr: str) -> Exception | None:
         # With no event yet, no tool has run, so these are Codex's own words.
-        if not log and "required MCP servers failed" in stderr:
-            return McpServerError(f"an MCP server did not connect:\n{stderr}")
+        if not log and (failed := _SERVER_FAILED.search(stderr)):
+            return McpServerError(f"an MCP server did not connect: {failed[1]}")
         return super().error_at_exit(log, code, stderr)
 
     def log(self, context: AgentContext) -> list[Event]:

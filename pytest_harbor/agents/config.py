@@ -1,5 +1,8 @@
 """How one agent of a run is set up."""
 
+# pydantic copies the defaults.
+# ruff: noqa: RUF012
+
 from pathlib import Path
 from typing import Any
 

@@ -27,7 +27,6 @@ from pytest_harbor.environments.tools import Tool
 from pytest_harbor.errors import ConfigError
 from pytest_harbor.results.trajectory import Trajectory, TrajectoryAgent
 from pytest_harbor.tasks.network import allowed_host
-from pytest_harbor.text import tail
 
 
 @dataclass(frozen=True)
@@ -112,7 +111,7 @@ class ProgramAgent(Agent):
         command = self._command(instruction, environment, context, stderr)
         self._session = session = Session(self.read, context, f"{self.program}.txt")
         code = session.run(environment, command)
-        complaints = tail(end_of(environment, stderr).encode(), lines=10) if code else ""
+        complaints = end_of(environment, stderr) if code else ""
         if error := self.error_at_exit(session.events, code, complaints):
             raise error
 

@@ -102,6 +102,8 @@ def _reply(line: _Line, message: _Message) -> Iterator[Event]:
     if line.error:  # Written by Claude Code, in the model's place.
         if not line.parent_tool_use_id:
             kind = _CAUSES.get(line.error) or faults.of_status(line.api_error_status)
+            if line.error == "unknown" and line.api_error_status is None:
+                kind = faults.ApiError
             yield events.Failed(kind, " ".join(block.text for block in message.content))
         return
     usage, metrics = message.usage, None

@@ -76,9 +76,11 @@ def read(text: bytes) -> Iterator[Event]:
     elif line.type in ("item.started", "item.completed") and line.item:
         yield from _item(line.item, is_complete=line.type == "item.completed")
     elif line.type == "error" and (retry := _RETRY.match(line.message)):
-        yield _failure(retry[1], will_retry=True)
+        # Whatever it says, it must not end the run: Codex reports a command only after it has
+        # begun, so even a line before the first one may be a command's.
+        yield events.Failed(faults.ApiError, retry[1], will_retry=True)
     elif line.type == "turn.failed" and line.error:
-        yield _failure(line.error.message, will_retry=False)
+        yield _failure(line.error.message)
     elif line.type == "turn.completed":
         if line.usage:
             yield _spent(line.usage)
@@ -113,7 +115,7 @@ def _item(item: _Item, *, is_complete: bool) -> Iterator[Event]:
         yield events.Returned(item.id, result)
 
 
-def _failure(message: str, *, will_retry: bool) -> events.Failed:
+def _failure(message: str) -> events.Failed:
     kind: type[Exception] | None = faults.ApiError
     if status := _STATUS.match(message):
         kind = faults.of_status(int(status[1]))
@@ -123,7 +125,7 @@ def _failure(message: str, *, will_retry: bool) -> events.Failed:
         kind = faults.ModelNotFoundError
     elif _REFUSED.match(message):
         kind = None
-    return events.Failed(kind, message, will_retry)
+    return events.Failed(kind, message)
 
 
 def _spent(usage: _Usage) -> events.Spent:

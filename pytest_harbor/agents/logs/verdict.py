@@ -12,6 +12,7 @@ from pytest_harbor.agents import faults
 from pytest_harbor.agents.logs import events
 from pytest_harbor.agents.logs.events import Event
 from pytest_harbor.errors import NonZeroAgentExitCodeError
+from pytest_harbor.text import tail
 
 _GAVE_UP = 1
 
@@ -28,7 +29,7 @@ def while_running(log: Sequence[Event], servers: Collection[str]) -> Exception |
                 return faults.McpServerError(
                     f"the MCP server {min(absent)!r} did not connect; check its url or command"
                 )
-            case events.Failed() if event.kind and issubclass(
+            case events.Failed(will_retry=True) if event.kind and issubclass(
                 event.kind, faults.AgentUnusableError
             ):
                 return _fault(event)
@@ -43,6 +44,7 @@ def at_timeout(log: Sequence[Event]) -> Exception | None:
 
 
 def at_exit(log: Sequence[Event], code: int, name: str, stderr: str) -> Exception | None:
+    stderr = tail(stderr.encode(), lines=10)
     if not any(isinstance(event, events.Started) for event in log):
         return faults.AgentCommandError(f"{name} did not start (exit code {code}):\n{stderr}")
     if code == 0:

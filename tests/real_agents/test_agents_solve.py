@@ -1,0 +1,202 @@
+"""The real Claude Code and Codex at work. Only the model is scripted."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+from agent_project import CLAUDE, CODEX, KEY, both, call, shell
+
+import scripted_model
+from cases import DOCKERFILE, SAID_HELLO, SAY_HELLO, TEST, TOML, dockerfile, passes_if
+
+EXAMPLES = Path(__file__).parents[2] / "example_tasks"
+
+STDIO_SERVER = r"""
+sleep 6 # Longer than Claude Code waits unless it is told to.
+while read -r line; do
+    [[ $line =~ \"id\":([0-9]+) ]] || continue
+    case $line in
+        *'"initialize"'*) result='{"protocolVersion":"2025-06-18","capabilities":{"tools":{}},
+            "serverInfo":{"name":"s","version":"1"}}' ;;
+        *tools/list*) result='{"tools":[{"name":"ping","inputSchema":{"type":"object"}}]}' ;;
+        *tools/call*) result='{"content":[{"type":"text","text":"pong"}]}' ;;
+        *) result='{}' ;;
+    esac
+    echo '{"jsonrpc":"2.0","id":'${BASH_REMATCH[1]}',"result":'$result'}'
+done
+"""
+
+
+def copy_example(project, name, script):
+    task = Path(shutil.copytree(EXAMPLES / name, project.path / "tasks" / name))
+    with open(task / "instruction.md", "a", encoding="utf-8") as instruction:
+        instruction.write(script)
+
+
+def test_both_solve_an_example_on_two_workers_with_one_version_each(project, agents):
+    copy_example(project, "hello-world", shell("echo 'Hello, world!' > /app/hello.txt"))
+    agents.connect(CLAUDE)
+    agents.connect(CODEX)
+    # Most of Codex's models reach the shell only through JavaScript.
+    names = [f"claude-code@{CLAUDE.model}", "codex@openai/gpt-6-sol"]
+    run = project.pytest(
+        *(f"--harbor-agent={name}" for name in names), "--harbor-trials=2", "--harbor-stream", "-n2"
+    )
+    run.assert_outcomes(passed=4)
+    results = [json.loads(path.read_text()) for path in project.job.glob("*/result.json")]
+    versions = {(each["agent_info"]["name"], each["agent_info"]["version"]) for each in results}
+    assert len(versions) == 2
+    assert all(re.fullmatch(r"\d+\.\d+\.\d+", version) for _, version in versions)
+    for trial in project.trials:
+        numbers = trial["numbers"]
+        assert (numbers["tool_calls"], numbers["turns"], numbers["tokens"]) == (1, 2, 220)
+        assert numbers["cost"] > 0 if trial["agent"] == names[0] else "cost" not in numbers
+    for name in names:
+        run.stdout.re_match_lines([rf"harbor: \[.*{name}-2\] > \w+ .*/app/hello.txt.*"])
+
+
+@both
+def test_calls_the_mcp_tool_and_uses_the_skill_of_trace_analytics(project, agents, program):
+    skill = call("Skill", skill="trace-costs")
+    if program is CODEX:
+        skill = shell("cat $CODEX_HOME/skills/trace-costs/SKILL.md")
+    query = program.mcp_call("traces", "query", sql="SELECT 6 * 7 AS answer")
+    copy_example(project, "trace-analytics", skill + query)
+    project.write(
+        "test_skill.py",
+        "import pytest\n"
+        "@pytest.mark.harbor('tasks/trace-analytics', verify=False)\n"
+        "def test_it(harbor_result):\n"
+        "    assert harbor_result.trajectory.skills_used == ['trace-costs']\n",
+    )
+    agents.run(program, "test_skill.py").assert_outcomes(passed=1)
+    assert agents.calls[1][0] == "mcp__traces__query"
+    assert "42" in agents.calls[1][1]
+    assert "- trace-costs" in agents.requests
+    assert "repeats the tokens of its children" in agents.requests
+
+
+@both
+def test_a_variant_brings_skills_and_servers_of_each_transport(project, agents, program):
+    names = ["piped", "old", "new"]
+    script = "".join(program.mcp_call(name, "ping") for name in names) + shell(SAY_HELLO)
+    project.task(files={"instruction.md": script})
+    project.write("server.sh", STDIO_SERVER)
+    project.write("skills/tidy/SKILL.md", "---\nname: tidy\ndescription: Tidy up.\n---\nTidy.\n")
+    variant = f"""
+        skills = ["skills/tidy"]
+        upload = {{ "server.sh" = "/server.sh" }}
+        kwargs = {{ reasoning_effort = "low" }}
+        mcp_servers = [
+            {{ name = "piped", transport = "stdio", command = "bash", args = ["/server.sh"] }},
+            {{ name = "old", transport = "sse", url = "{agents.url}/sse" }},
+            {{ name = "new", transport = "streamable-http", url = "{agents.url}/mcp" }},
+        ]
+    """
+    agents.run(program, variant=variant).assert_outcomes(passed=1)
+    assert agents.calls[:3] == [(f"mcp__{name}__ping", "pong") for name in names]
+    assert "- tidy" in agents.requests
+
+
+@both
+def test_a_plain_user_with_an_awkward_instruction_leaves_a_server_but_no_key(
+    project, agents, program
+):
+    work = (
+        f"{SAY_HELLO}; id -u; env | tee /logs/agent/env.txt; cat /proc/*/cmdline > /app/commands;"
+        " setsid sleep 987 >/dev/null 2>&1 & sleep 1; cd /installed-agent/c*; touch x"
+    )
+    instruction = "--help 'a\" $(b) `c` é\n" + "word " * 60_000 + "\n" + shell(work) + "The end."
+    verifier = passes_if(
+        SAID_HELLO,
+        "grep -qa 987 /proc/[0-9]*/cmdline",
+        "! grep -qa made-up-key /app/commands",
+        "grep -q tool_calls /logs/agent/trajectory.json",
+        "! command -v claude codex node rg",
+    )
+    files = {
+        "instruction.md": instruction,
+        DOCKERFILE: dockerfile("RUN chmod 777 /app"),
+        TOML: '[agent]\nuser = "4321"\ntimeout_sec = 120\n',
+        TEST: verifier,
+    }
+    project.task(files=files)
+    run = agents.run(program, "--harbor-stream", "--junitxml=junit.xml")
+    run.assert_outcomes(passed=1)
+    ((_, output),) = agents.calls
+    assert "4321\n" in output
+    assert "Read-only file system" in output
+    assert "_API_KEY=[masked]" in (project.trial / "agent/env.txt").read_text()
+    sent = [json.loads(line)["body"] for line in agents.requests.splitlines()]
+    assert instruction in scripted_model.text_of(sent)
+    written = [project.path / "junit.xml", *filter(Path.is_file, project.job.rglob("*"))]
+    assert [path for path in written if KEY.encode() in path.read_bytes()] == []
+    assert KEY not in run.stdout.str() + run.stderr.str()
+
+
+@both
+def test_without_a_network_it_reaches_the_model_and_no_other_address(project, agents, program):
+    model = urlsplit(agents.url)
+    connect = f"timeout 5 bash -c ': </dev/tcp/{model.hostname}/{model.port}'"
+    files = {
+        TOML: '[environment]\nnetwork_mode = "no-network"\n',
+        TEST: passes_if(SAID_HELLO, f"! {connect}"),
+    }
+    project.task(files=files)
+    project.write(
+        "conftest.py",
+        "def pytest_harbor_env_started(env):\n"
+        "    print('opens', [host for each in env.spec.policies for host in each.allowed_hosts])\n",
+    )
+    run = agents.run(program, "-s")
+    run.assert_outcomes(passed=1)
+    assert f"opens ['{model.hostname}']" in run.stdout.str()
+    first = next(filter(None, (json.loads(line)["body"] for line in agents.requests.splitlines())))
+    offered = [tool.get("name") or tool["type"] for tool in first["tools"]]
+    assert not {"WebSearch", "web_search"} & set(offered)
+
+
+@both
+def test_it_calls_nothing_but_the_model(project, agents, program):
+    project.task()
+    only_model = urlsplit(agents.url).hostname
+    proxy = f'env = {{ HTTPS_PROXY = "{agents.url}", NO_PROXY = "{only_model}" }}'
+    agents.run(program, variant=proxy).assert_outcomes(passed=1)
+    assert '"CONNECT"' not in agents.requests
+
+
+def test_a_provider_without_volumes_gets_the_program_by_upload(project, agents):
+    project.task(
+        files={"instruction.md": shell(f"grep installed-agent /proc/mounts || {SAY_HELLO}")}
+    )
+    project.write(
+        "plain.py",
+        "from dataclasses import replace\n"
+        "from pytest_harbor.environments.docker.provider import DockerProvider\n"
+        "class Plain(DockerProvider):\n"
+        "    def create(self, spec):\n"
+        "        return super().create(replace(spec, tools=()))\n",
+    )
+    agents.run(CLAUDE, "--harbor-env=plain:Plain").assert_outcomes(passed=1)
+
+
+@pytest.mark.parametrize(
+    ("program", "variant"),
+    [(CLAUDE, ""), (CODEX, "kwargs.prices = { input = 1, cached = 0.1, output = 5 }")],
+    ids=["claude-code", "codex"],
+)
+def test_its_cost_counts_against_the_budget(project, agents, program, variant):
+    project.task()
+    run = agents.run(program, "--harbor-trials=2", "--harbor-budget=0.0002", variant=variant)
+    run.assert_outcomes(passed=1, skipped=1)
+    assert project.trials[0]["numbers"]["cost"] == pytest.approx(2 * (60 + 4 + 50) / 1e6)
+
+
+def test_the_cost_of_a_model_whose_price_claude_code_only_guesses_is_unknown(project, agents):
+    project.task()
+    agents.run(CLAUDE, model="gateway/own-model").assert_outcomes(passed=1)
+    assert "cost" not in project.trials[0]["numbers"]
+    assert '"model": "gateway/own-model"' in agents.requests
