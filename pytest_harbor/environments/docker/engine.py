@@ -28,6 +28,7 @@ ENVIRONMENT_LABEL = "pytest-harbor.environment"
 
 _FAULTS = (DockerException, requests.RequestException, urllib3.exceptions.HTTPError)
 _CALL_TIMEOUT_SEC = 300
+_GREETING_TIMEOUT_SEC = 45
 _WENT_AWAY = "the container engine went away: "
 
 
@@ -54,11 +55,11 @@ class Engine:
             return {"base_url": "unix:///var/run/docker.sock"}
         return _endpoint_of(name)
 
-    def _client(self, version: str) -> docker.APIClient:
+    def _client(self, version: str, timeout_sec: int) -> docker.APIClient:
         address = self._endpoint["base_url"]
         over_ssh = address.startswith("ssh://")
         endpoint = {"base_url": "tcp://ssh:22"} if over_ssh else self._endpoint
-        api = docker.APIClient(**endpoint, version=version, timeout=_CALL_TIMEOUT_SEC)
+        api = docker.APIClient(**endpoint, version=version, timeout=timeout_sec)
         api.trust_env = False  # The proxy and certificates for the web are not the engine's.
         if over_ssh:
             from pytest_harbor.environments.docker import ssh
@@ -68,12 +69,15 @@ class Engine:
 
     @cached_property
     def _version(self) -> dict[str, Any]:
-        with engine_faults(), self._client(DEFAULT_DOCKER_API_VERSION) as api:
+        with (
+            engine_faults(),
+            self._client(DEFAULT_DOCKER_API_VERSION, _GREETING_TIMEOUT_SEC) as api,
+        ):
             return dict(api.version(api_version=False))
 
     @cached_property
     def api(self) -> docker.APIClient:
-        return self._client(self._version["ApiVersion"])
+        return self._client(self._version["ApiVersion"], _CALL_TIMEOUT_SEC)
 
     @cached_property
     def info(self) -> dict[str, Any]:

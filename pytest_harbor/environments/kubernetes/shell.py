@@ -30,17 +30,17 @@ become() {{
     done 2>/dev/null </etc/group
     [[ $group ]] && gid=$group groups=$group
     [[ $2 ]] || export HOME=$home
-    switch=()
+    _step_down=()
     [[ $uid:$gid == 0:0 ]] && return
-    switch=("$(type -P setpriv)" --reuid="$uid" --regid="$gid" --groups="$groups" --)
-    [[ $switch ]] || unusable "to run as $1 in a pod, the image needs setpriv, from util-linux"
+    _step_down=("$(type -P setpriv)" --reuid="$uid" --regid="$gid" --groups="$groups" --)
+    [[ $_step_down ]] || unusable "to run as $1 in a pod, the image needs setpriv, from util-linux"
 }}
 """
 
 
 def as_user(user: str, keep_home: bool, steps: Sequence[str], program: str) -> str:
     become = f"become {quote(user)} {'keep' if keep_home else ''}"
-    return "\n".join([_BECOME, become, *steps, f'exec "${{switch[@]}}" {program}'])
+    return "\n".join([_BECOME, become, *steps, f'exec "${{_step_down[@]}}" {program}'])
 
 
 def run(command: Command, user: str, workdir: str, keep_home: bool) -> str:

@@ -1,0 +1,275 @@
+"""A real cluster of one node, and a registry."""
+
+import itertools
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cases import (
+    COMPOSE,
+    DOCKERFILE,
+    FAKE_SECRET,
+    SAY_HELLO,
+    SOLVE,
+    TEST,
+    TOML,
+    bash,
+    dockerfile,
+    passes_if,
+)
+from project import docker, wait_until
+from provider_suite import OWN_ADDRESS, Conformance, NetworkConformance, Trials, require_testbed
+from pytest_harbor import errors
+from pytest_harbor.environments.conformance import Rig
+from pytest_harbor.environments.conformance.rig import output
+from pytest_harbor.environments.kubernetes.session import split_at
+
+REGISTRY = {"registry": "localhost:5000/team"}
+ON_CLUSTER = ("--harbor-env=kubernetes", "--harbor-env-option=registry=localhost:5000/team")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _testbed():
+    require_testbed("cluster")
+
+
+@pytest.fixture(scope="module")
+def rig(tmp_path_factory):
+    with Rig(
+        tmp_path_factory.mktemp("rig"), "kubernetes", REGISTRY, own_address=OWN_ADDRESS
+    ) as rig:
+        yield rig
+
+
+def kubectl(*arguments):
+    return subprocess.check_output(["kubectl", *arguments], text=True)
+
+
+def manifest(env):
+    return json.loads(kubectl("get", "pod", env.name, "--output=json"))["spec"]
+
+
+class TestCluster(Conformance, NetworkConformance, Trials):
+    options = ON_CLUSTER
+
+    def containers(self):
+        return set(kubectl("get", "pods,secrets", "--output=name").split())
+
+
+def test_a_pod_has_the_tasks_resources_a_deadline_and_no_token(rig):
+    env = rig.start(rig.spec("cpus = 0.25\nmemory_mb = 200\nstorage_mb = 300"))
+
+    pod = manifest(env)
+    amounts = {"cpu": "250m", "memory": "200Mi", "ephemeral-storage": "300Mi"}
+    assert pod["containers"][0]["resources"] == {"requests": amounts, "limits": amounts}
+    assert 6 * 3600 < pod["activeDeadlineSeconds"] < 7 * 3600
+    assert output(env, "ls -A /run/secrets 2>/dev/null; true") == ""
+
+
+def test_the_entrypoint_runs_as_the_images_user(rig):
+    script = 'echo $(id -un) $$ $HOME >/tmp/new; mv /tmp/new /tmp/first; exec "$@"'
+    entrypoint = json.dumps(["sh", "-c", script, "-"])
+    env = rig.start(rig.spec("", f"RUN useradd -G mail one\nUSER one\nENTRYPOINT {entrypoint}"))
+
+    first = "until [ -e /tmp/first ]; do sleep 0.1; done; cat /tmp/first"
+    assert output(env, first) == "one 1 /home/one"
+    assert output(env, "id -Gn; grep CapEff /proc/self/status").split() == [
+        "one",
+        "mail",
+        "CapEff:",
+        "0" * 16,
+    ]
+    assert output(env, "id -u; id -Gn", "4321:mail").split() == ["4321", "mail"]
+
+
+def test_the_cluster_ends_a_pod_at_its_deadline(tmp_path):
+    with (
+        Rig(tmp_path, "kubernetes", REGISTRY | {"deadline": "1"}) as rig,
+        pytest.raises(errors.ContainerDiedError, match="deadline of 1 s"),
+    ):
+        rig.start(rig.spec()).exec("sleep 200")
+
+
+def test_a_pod_that_is_deleted_is_an_outside_fault(rig):
+    env = rig.start(rig.spec())
+    kubectl("delete", "pod", env.name, "--wait=false")
+
+    with pytest.raises(errors.EngineError, match="deleted from outside"):
+        env.exec("sleep 200")
+
+
+def test_an_entrypoint_that_ends_shows_its_output(rig):
+    spec = rig.spec("", 'ENTRYPOINT ["sh", "-c", "echo no licence; exit 3"]')
+
+    with pytest.raises(errors.ContainerDiedError, match=r"(?s)exit code 3.*no licence"):
+        rig.start(spec).exec("sleep 200")
+
+
+def test_a_pod_that_cannot_be_scheduled_says_why(rig):
+    rig.provider.image(rig.spec())
+
+    with pytest.raises(errors.EnvironmentStartTimeoutError, match=r"Insufficient nvidia\.com/gpu"):
+        rig.start(rig.spec("gpus = 1\nbuild_timeout_sec = 10"))
+
+
+def test_a_pod_that_cannot_pull_says_why(tmp_path):
+    with Rig(tmp_path, "kubernetes", {"registry": "localhost:5000/lost"}) as rig:
+        spec = rig.spec("", "ENV NEVER=pulled")
+        rig.provider.image(spec)
+        shutil.rmtree("/var/lib/registry/docker/registry/v2/repositories/lost")
+
+        with pytest.raises(errors.EngineError, match=r"cannot be pulled.*not found"):
+            rig.start(spec)
+
+
+def test_a_failed_push_says_why(tmp_path):
+    with (
+        Rig(tmp_path, "kubernetes", {"registry": "localhost:5001"}) as rig,
+        pytest.raises(errors.EngineError, match=r"(?s)pushing localhost:5001.*refused"),
+    ):
+        rig.start(rig.spec())
+
+
+def test_an_image_is_built_and_pushed_once(project):
+    project.task(files={DOCKERFILE: dockerfile("ENV PUSHED=once")})
+
+    run = project.run("--harbor-trials=3", "-n2", *ON_CLUSTER)
+
+    run.assert_outcomes(passed=3)
+    assert [run.stdout.str().count(word) for word in ("building the", "pushing")] == [1, 1]
+    assert "team/pytest-harbor" not in docker("images", "--format={{.Repository}}")
+
+
+def test_no_secret_and_no_command_reaches_the_audit_log(project, monkeypatch):
+    monkeypatch.setenv("API_KEY", FAKE_SECRET)
+    tables = ("environment", "solution", "verifier")
+    project.task(
+        files={
+            TOML: "".join(f'[{name}.env]\nOF_{name} = "${{API_KEY}}"\n' for name in tables),
+            SOLVE: bash(f'[ "$OF_solution" = "$OF_environment" ] && {SAY_HELLO}'),
+            TEST: passes_if("[ -e /app/out.txt ]", f"[ $OF_verifier = {FAKE_SECRET} ]"),
+        }
+    )
+
+    project.run("--harbor-pass-env=API_KEY", *ON_CLUSTER).assert_outcomes(passed=1)
+
+    log = Path(os.environ["TESTBED"], "audit.jsonl").read_text(errors="replace")
+    assert "/exec?" in log
+    assert "secretRef" in log
+    assert FAKE_SECRET not in log
+    assert "test.sh" not in log
+
+
+def test_a_kept_pod_can_be_entered_and_takes_its_secret_with_it(project):
+    project.task(files={TOML: '[environment.env]\nWORD = "kept"'})
+
+    run = project.run("--harbor-keep", *ON_CLUSTER, agent="nop")
+
+    enter, remove = (line.split(": ")[1].split() for line in run.outlines if ": kubectl" in line)
+    name = remove[-1]
+    assert kubectl(*enter[1:-4], name, "--", "printenv", "WORD") == "kept\n"
+    assert name in kubectl("get", "secrets")
+    kubectl(*remove[1:])
+    wait_until(lambda: name not in kubectl("get", "secrets"), 120)
+
+
+def test_what_a_pod_cannot_honour_is_refused_by_name(project):
+    needs = {
+        "docker-compose.yaml": {COMPOSE: "services: {main: {}}"},
+        "no-network": {TOML: '[verifier]\nnetwork_mode = "no-network"'},
+        "allowlist": {TOML: '[agent]\nnetwork_mode = "allowlist"\nallowed_hosts = ["a.example"]'},
+        "gpu_types": {TOML: '[environment]\ngpus = 1\ngpu_types = ["H100"]'},
+    }
+    for number, files in enumerate(needs.values()):
+        project.task(f"task-{number}", files)
+
+    run = project.run("-rs", *ON_CLUSTER)
+
+    run.assert_outcomes(skipped=len(needs))
+    run.stdout.fnmatch_lines_random([f"*cannot run a task that needs *{need}*" for need in needs])
+    assert run.ret == 1
+
+
+def test_inside_a_cluster_the_service_account_is_used(project, monkeypatch):
+    account = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+    inside = "--namespace=evals"
+    kubectl("create", "namespace", "evals")
+    kubectl("create", "serviceaccount", "runner", inside)
+    wait_until(lambda: "default" in kubectl("get", "serviceaccounts", inside), 120)
+    account.mkdir(parents=True)
+    (account / "token").write_text(kubectl("create", "token", "runner", inside).strip())
+    (account / "namespace").write_text("evals")
+    shutil.copy(f"{os.environ['TESTBED']}/tls/apiserver.crt", account / "ca.crt")
+    project.task(files={TOML: '[environment.env]\nA = "b"'})
+
+    def run():
+        with monkeypatch.context() as patch:
+            patch.delenv("KUBECONFIG")
+            patch.setenv("KUBERNETES_SERVICE_HOST", OWN_ADDRESS)
+            patch.setenv("KUBERNETES_SERVICE_PORT", "6443")
+            return project.run(*ON_CLUSTER)
+
+    run().stderr.fnmatch_lines(["*in the namespace evals, you may not create pods*"])
+
+    for role, verbs in {
+        "pods": "create,get,delete",
+        "pods/exec": "create,get",
+        "secrets": "create,patch,delete",
+    }.items():
+        name = role.replace("/", "-")
+        kubectl("create", "role", name, f"--resource={role}", f"--verb={verbs}", inside)
+        kubectl(
+            "create", "rolebinding", name, f"--role={name}", "--serviceaccount=evals:runner", inside
+        )
+
+    run().assert_outcomes(passed=1)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "registry=... must give a registry"),
+        ({"registry": "https://localhost:5000"}, "as HOST"),
+        ({"registry": "team"}, "as HOST"),
+        (REGISTRY | {"namspace": "a"}, "no --harbor-env-option namspace"),
+        (REGISTRY | {"deadline": "1h"}, "whole number of seconds"),
+        (REGISTRY | {"context": "typo"}, "kubeconfig.*cannot be used.*typo"),
+    ],
+)
+def test_bad_options_are_named(tmp_path, options, message):
+    with pytest.raises(errors.ConfigError, match=message):
+        Rig(tmp_path, "kubernetes", options)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (":6443", ":6444", "does not answer"),
+        ('token: "', 'token: "x', "Unauthorized"),
+        ("kind:", "[", "not YAML"),
+    ],
+)
+def test_a_bad_kubeconfig_is_named(tmp_path, monkeypatch, old, new, message):
+    changed = tmp_path / "kubeconfig"
+    changed.write_text(Path(os.environ["KUBECONFIG"]).read_text().replace(old, new))
+    monkeypatch.setenv("KUBECONFIG", str(changed))
+
+    with pytest.raises(errors.ConfigError, match=message):
+        Rig(tmp_path, "kubernetes", REGISTRY)
+
+
+@given(st.text("ab"), st.lists(st.integers(0, 40)))
+def test_output_ends_at_the_mark_however_it_is_cut(text, cuts):
+    mark, data = b"aabc", f"{text}aabc007".encode()
+    edges = [0, *sorted(cuts), None]
+    seen = held = b""
+    for start, end in itertools.pairwise(edges):
+        certain, held = split_at(mark, held + data[start:end])
+        seen += certain
+    assert (seen, held) == (text.encode(), b"aabc007")
