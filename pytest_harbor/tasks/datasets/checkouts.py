@@ -85,8 +85,8 @@ def prune_checkouts(older_than_sec: float) -> list[Path]:
 def _cache() -> Path:
     folder = user_cache_path("pytest-harbor") / "datasets"
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-    # CI often keeps caches inside the project. pytest does not look into what it takes for a virtual
-    # environment, which its older versions tell by the second file.
+    # CI often keeps caches inside the project. pytest does not look into what it takes for a
+    # virtual environment, which its older versions tell by the second file.
     (folder / "bin").mkdir(exist_ok=True)
     for name in ("pyvenv.cfg", "bin/activate"):
         (folder / name).touch()
