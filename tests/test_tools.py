@@ -1,11 +1,17 @@
 """A program that an agent brings: fetched once, mounted read-only, and pruned."""
 
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from cases import COMPOSE, DOCKERFILE, IMAGE, SAY_HELLO, TOML, dockerfile
 from project import docker
+from pytest_harbor.agents import npm
+from pytest_harbor.environments.base import Host
+from pytest_harbor.masking import Secrets
+from pytest_harbor.settings import Settings
+from pytest_harbor.tasks.variables import HostVariables
 
 AGENT = """
 from pytest_harbor import Agent
@@ -59,3 +65,19 @@ def test_prune_removes_it_once_it_is_stale(project, monkeypatch, volume):
     assert volume in project.cli("prune", "--older-than=0").stdout.str()
     assert volume not in docker("volume", "ls")
     assert not list(project.path.glob("cache/pytest-harbor/tools/*"))
+
+
+def test_a_release_during_a_job_does_not_change_its_version(tmp_path, monkeypatch):
+    program = tmp_path / "npm"
+    program.write_text('#!/bin/sh\necho >> asked\necho "\\"1.0.$(($(wc -l < asked)))\\""\n')
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+
+    def version(job_id):
+        host = Host(Settings(tmp_path), HostVariables([], Secrets()), job_id, print)
+        return npm.resolve("package", "latest", "tool", host)
+
+    with ThreadPoolExecutor() as workers:
+        assert list(workers.map(version, ["first"] * 3)) == ["1.0.1"] * 3
+    assert version("second") == "1.0.2"
