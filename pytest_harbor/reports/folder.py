@@ -44,6 +44,14 @@ class Folder:
         entry = self.entries.get(name)
         return entry if entry and entry.is_file(follow_symlinks=False) else None
 
+    def size(self, name: str) -> int | None:
+        """None unless it is a regular file, and still there: the job may be running."""
+        entry = self.file(name)
+        try:
+            return entry.stat().st_size if entry else None
+        except OSError:
+            return None
+
     def walk(self) -> Iterator[tuple["Folder", str]]:
         """All that is no folder, the shallowest first."""
         folders = [self]
@@ -63,7 +71,7 @@ class Folder:
             raise ConfigError(
                 f"{self.prefix}{name} is a link or no regular file, so it is not read"
             )
-        if entry.stat().st_size > limits.LOG_BYTES:
+        if (self.size(name) or 0) > limits.LOG_BYTES:
             size = limits.LOG_BYTES // limits.MIB
             raise ConfigError(f"{self.prefix}{name} is larger than {size} MiB, so it is not read")
         try:

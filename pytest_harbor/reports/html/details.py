@@ -115,8 +115,7 @@ def _files(top: Folder, previews: int) -> Json:
     found = list(islice(top.walk(), _MOST_FILES + 1))
     listed = []
     for number, (folder, name) in enumerate(found[:_MOST_FILES]):
-        entry = folder.file(name)
-        file: Json = {"path": folder.prefix + name, "size": entry and entry.stat().st_size}
+        file: Json = {"path": folder.prefix + name, "size": folder.size(name)}
         text = folder.text(name, _SNIPPET_CHARS) if number < previews else None
         if text and "\0" not in text:
             file["text"] = printable(text)

@@ -24,8 +24,9 @@ from pytest_harbor.scoring.scorecard import Scorecard
 REPORT_FILE = "report.html"
 
 #: Trials are embedded until either runs out, so that any job's report is quick to write and open.
-EMBEDDING_SEC = 4.0
+EMBEDDING_SEC = 3.5
 _EMBEDDED_BYTES = 40 * MIB
+_TRIAL_BYTES = 8 * MIB
 
 _SCRIPTS = ("trial.js", "grid.js", "report.js")
 #: The verdicts are the first data of a page, after its style.
@@ -98,8 +99,9 @@ class Report:
                 return
             if trial.folder:
                 embedded = block(f"trial-{number}", details(self._job, trial.folder))
-                room -= len(embedded)
-                yield embedded
+                if len(embedded) <= _TRIAL_BYTES:
+                    room -= len(embedded)
+                    yield embedded
 
 
 def stored_judgement(job: Folder) -> Json | None:

@@ -57,6 +57,8 @@ class _Handler(BaseHTTPRequestHandler):
         name, _, inside = unquote(path).removeprefix("/").partition("/")
         if not name:
             return self._send(self.server.jobs.page(), _PAGE)
+        if path == "/favicon.ico":  # Browsers ask for it beside every file.
+            return self._send("", _TEXT, HTTPStatus.NO_CONTENT)
         job = self.server.jobs.find().get(name, Folder(None))
         if not job.path or inside != report.REPORT_FILE:
             return self._send_file(job, inside)

@@ -49,7 +49,7 @@ function select(label, options) {
 
 function table(header, rows) {
   const head = el("tr", header.map((title) => el("th", { scope: "col" }, title)));
-  const body = rows.map((row) => el("tr", row.map((cell) => el("td", cell))));
+  const body = rows.map((row) => el("tr", header.map((_, column) => el("td", row[column]))));
   return el("div.scroll", el("table", el("thead", head), el("tbody", body)));
 }
 

@@ -73,7 +73,8 @@ function findingView({ title, diff, fix, folder }) {
 }
 
 function auditView(checks) {
-  const tasks = [...groupBy(checks, (check) => check.task)].map(([task, its]) => {
+  const byTask = groupBy(checks, (check) => check.task);
+  const tasks = [...byTask].map(([task, its]) => {
     const rows = its.map((check) => [
       badge(check.status),
       check.name,
@@ -84,13 +85,14 @@ function auditView(checks) {
       its.some((check) => check.status === status),
     );
     const content = () => table(["result", "check", "found", "trials"], rows);
-    return fold([badge(worst), " ", el("b", task)], content, worst !== "passed");
+    const title = [badge(worst), " ", el("b", task), el("span.muted", ` ${count(its.length, "check")}`)];
+    return fold(title, content, worst !== "passed" || byTask.size === 1);
   });
   return el("section.audit", el("h2", "Audit"), el("div.card", tasks));
 }
 
 function comparisonView({ title, parts }) {
-  return el("div.card", el("h3", String(title)), parts.map(partView));
+  return el("div.card", el("h3", String(title)), el("div.compared", parts.map(partView)));
 }
 
 function testTrialsView(trials) {

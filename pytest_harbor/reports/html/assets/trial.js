@@ -18,7 +18,7 @@ function pre(text) {
 }
 
 function logPart(title, log) {
-  return part(title, fileLink(log.path, log.path.split("/").pop()), pre(log.text));
+  return part(title, fileLink(log.path, log.path.split("/").pop()), fill(pre(log.text), [{ class: "log" }]));
 }
 
 function facts(pairs) {
@@ -150,7 +150,8 @@ async function evidenceOf(trial) {
 async function trialView(trial) {
   const found = await evidenceOf(trial);
   const error = found?.error ?? [trial.error, trial.reason].filter(Boolean).join(": ");
-  const rewards = Object.entries(trial.rewards).filter(([, value], _, all) => all.length > 1 || value !== trial.score);
+  const all = Object.entries(trial.rewards);
+  const rewards = all.filter(([, value]) => all.length > 1 || value !== trial.score);
   return el(
     "article",
     el("h2", badge(trial.status), ` ${trial.agent} #${trial.number}`),
@@ -200,6 +201,7 @@ async function openTrial(trial, other) {
   history.replaceState(null, "", `#${new URLSearchParams(shown.map((each) => ["trial", keyOf(each)]))}`);
   if (!dialog.open) dialog.showModal();
   dialog.scrollTop = 0;
+  for (const log of dialog.querySelectorAll("pre.log")) log.scrollTop = log.scrollHeight;
 }
 
 function openFromAddress() {

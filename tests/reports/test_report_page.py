@@ -1,0 +1,156 @@
+"""What `report.html` and the viewer hold. tests/browser checks how it is shown."""
+
+import http.client
+import os
+import shlex
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from cases import SOLVE, bash
+from project import wait_until
+from pytest_harbor.reports.html import report as report_module
+from pytest_harbor.reports.html.page import read_block
+from recorded_jobs import MARKUP, record, report, trajectory
+from summaries import job
+from viewing import viewing
+
+PRIVATE = "kept outside the job"
+
+
+def data(page, name):
+    return next(filter(None, (read_block(line, name) for line in page.splitlines())), None)
+
+
+def text_of(folder):
+    return (folder / "report.html").read_text(encoding="utf-8")
+
+
+def get(viewer, path, **headers):
+    connection = http.client.HTTPConnection(*viewer.server_address, timeout=60)
+    connection.request("GET", path, headers=headers)
+    with connection.getresponse() as answer:
+        return answer.status, answer.read().decode(), answer.getheader("Content-Type")
+
+
+def test_a_run_writes_its_report_and_the_rerun_command_works(project):
+    project.task(folder="it's a $folder")
+    result = project.run(".", "-n2", "--harbor-trials=2", "--harbor-gate=mean>=1", agent="nop@a/b")
+    result.stdout.fnmatch_lines([f"report: {project.job / 'report.html'}"])
+    page = text_of(project.job)
+    assert data(page, "judgement")["gates"][0]["outcome"] == "failed"
+    assert "Put the word hello" in data(page, "trial-1")["steps"][0]["instruction"]
+    program, *arguments = shlex.split(data(page, "job")["trials"][1]["rerun"])
+    assert program == "pytest"
+    project.pytest(*arguments).assert_outcomes(failed=1)
+    assert [trial["number"] for trial in project.trials if "score" in trial] == [2]
+
+
+def test_a_running_job_can_be_viewed_and_an_interrupted_one_has_a_report(project):
+    project.task(files={SOLVE: bash("sleep 600")})
+    with project.start("tasks", "--harbor-agent=oracle") as run:
+        try:
+            wait_until(lambda: list(project.path.glob("jobs/*/*/instruction.md")), 240)
+            with viewing(project.path / "jobs") as viewer:
+                (row,) = data(get(viewer, "/")[1], "index")["jobs"]
+        finally:
+            run.send_signal(signal.SIGINT)
+            run.communicate(timeout=120)
+    assert (row["finished_at"], row["agents"][0]["outcomes"]) == (None, {"unrun": 1})
+    assert data(text_of(project.job), "job")["trials"][0]["error"] == "CancelledError"
+
+
+def test_no_link_is_followed(tmp_path):
+    outside = tmp_path / "outside"
+    outside.mkdir()
+    (outside / "test-stdout.txt").write_text(PRIVATE)
+    summary = job({"a": [0, 0, 0]})
+    path = record(tmp_path / "jobs/job", summary, lambda _: {"artifacts/a": "", "agent/b": ""})
+    for name in "instruction.md", "artifacts/file.txt", "agent/trajectory.json":
+        (path / "trial__0" / name).symlink_to(outside / "test-stdout.txt")
+    for name in "trial__0/verifier", "trial__0/artifacts/folder", "linked":
+        (path / name).symlink_to(outside)
+    os.mkfifo(path / "trial__0/artifacts/pipe")
+    summary.trials[1].folder, summary.trials[2].folder = "linked", "../../outside"
+    page = report(path, summary).read_text(encoding="utf-8")
+    assert PRIVATE not in page
+    assert "test-stdout" not in str([data(page, f"trial-{number}") for number in range(3)])
+    assert "is a link" in data(page, "trial-0")["damage"][0]
+    with viewing(path.parent) as viewer:
+        assert get(viewer, "/job/trial__0/artifacts/a")[0] == 200
+        for inside in "linked", "trial__0/verifier", "../../outside", "%2e%2e/%2e%2e/outside":
+            assert get(viewer, f"/job/{inside}/test-stdout.txt")[0] == 404
+        assert get(viewer, "/job/trial__0/artifacts/file.txt")[0] == 404
+
+
+def test_steps_are_shown_apart_and_the_trajectory_stands_in_for_the_instruction(tmp_path):
+    summary = job({"a": [0]})
+    files = {
+        "result.json": "{",
+        "steps/one/instruction.md": "\ufeffFirst\r\n",
+        "steps/two/agent/trajectory.json": trajectory(*["ls"] * 400, prompt="Second"),
+    }
+    path = record(tmp_path / "job", summary, lambda _: files)
+    one, two = data(report(path, summary).read_text(encoding="utf-8"), "trial-0")["steps"]
+    assert (one["instruction"], two["instruction"]) == ("First\n", "Second")
+    turns = two["trajectory"]["turns"]
+    assert (len(turns), turns[-1]["id"], two["trajectory"]["left_out"]) == (300, 401, 101)
+
+
+def test_failures_are_embedded_first(tmp_path, monkeypatch):
+    monkeypatch.setattr(report_module, "_EMBEDDED_BYTES", 1)
+    summary = job({"a": [1, 0, 1]})
+    page = report(record(tmp_path / "job", summary), summary).read_text(encoding="utf-8")
+    assert [bool(data(page, f"trial-{number}")) for number in range(3)] == [False, True, False]
+
+
+def test_the_viewer_serves_no_page_of_a_job_and_answers_only_its_own_name(tmp_path):
+    path = record(tmp_path / "job", job({"a": [1]}), lambda _: {"artifacts/x.html": MARKUP})
+    (path / "report.html").write_text(MARKUP)
+    (tmp_path / "beside.txt").write_text(PRIVATE)
+    record(tmp_path / "torn", job({"a": [1]})).joinpath("summary.json").write_text("{")
+    with viewing(tmp_path) as viewer:
+        assert viewer.server_address[0] == "127.0.0.1"
+        assert get(viewer, "/job/trial__0/artifacts/x.html")[2].startswith("text/plain")
+        assert MARKUP not in get(viewer, "/job/report.html")[1]
+        assert get(viewer, "/beside.txt")[0] == 404
+        assert get(viewer, "/", Host="other.test")[0] == 403
+        rows = {row["name"]: row for row in data(get(viewer, "/")[1], "index")["jobs"]}
+    assert rows["job"]["agents"][0]["values"][0]["text"] == "1.00"
+    assert "summary.json is damaged" in rows["torn"]["damage"]
+
+
+def test_the_view_command_serves_one_job(tmp_path):
+    path = record(tmp_path / "job", job({"a": [1]}))
+    code = "from pytest_harbor.cli import main; main()"
+    command = [sys.executable, "-c", code, "view", str(path), "--no-browser"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as view:
+        try:
+            address = view.stdout.readline().partition("http://")[2].partition("/")[0]
+            connection = http.client.HTTPConnection(address, timeout=60)
+            connection.request("GET", "/job/report.html")
+            with connection.getresponse() as answer:
+                assert data(answer.read().decode(), "job")["trials"][0]["status"] == "passed"
+        finally:
+            view.terminate()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [(["view", "nowhere"], "is not a folder"), (["export", "."], "--phoenix URL or --otlp URL")],
+)
+def test_wrong_calls_say_what_to_do(project, arguments, advice):
+    result = project.cli(*arguments)
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    assert advice in result.stderr.str()
+
+
+def test_publishing_without_the_extra_is_refused_before_any_trial(project):
+    project.task()
+    project.write("conftest.py", "import sys\nsys.modules['httpx'] = None\n")
+    result = project.run("tasks", "--harbor-phoenix=http://unused.invalid")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    assert "pytest-harbor[phoenix]" in result.stderr.str()
+    assert not list(project.path.glob("jobs/*"))
