@@ -37,6 +37,12 @@ def test_each_hunk_is_undone_alone_and_comments_are_left():
     assert undone == {b"a=1\nb=2\n# new\n", b"a=2\nb=1\n# new\n"}
 
 
+def test_docstrings_are_left_and_other_strings_are_not():
+    made = mutants(None, file('"""One.\nTwo.\n"""\nx = """\nthree\n"""\ny\n'))
+    lines = {each.deed.split()[-2] for each in made if "word" in each.deed}
+    assert lines == {"4", "5", "7"}
+
+
 def test_a_change_of_mode_is_only_undone():
     (mutant,) = mutants(file(), file(mode=0o100755))
     assert mutant.diff.endswith("--rwxr-xr-x 0:0\n+-rw-r--r-- 0:0")

@@ -111,21 +111,28 @@ def _of_file(step: str | None, path: str, old: File | None, new: File | None) ->
 def _edits(old: list[str], new: list[str]) -> tuple[list[tuple[str, str]], list[tuple[str, str]]]:
     """`new` with one hunk undone, and with one word of a changed line altered."""
     chance = random.Random(0)
-    hunks = [
-        (was, now)
-        for was, now in _hunks(old, new)
-        if not all(map(_IDLE_LINE.match, old[was] + new[now]))
-    ]
+    old_idle, new_idle = list(_idle(old)), list(_idle(new))
+    hunks = [(was, now) for was, now in _hunks(old, new) if not all(old_idle[was] + new_idle[now])]
     undone = [
         (f"with the change at line {now.start + 1} undone", _spliced(new, now, old[was]))
         for was, now in chance.sample(hunks, min(len(hunks), _MOST_HUNKS))
         if len(hunks) > 1 and new
     ]
     changed = [row for _, now in hunks for row in range(now.start, now.stop)]
-    rows = [row for row in changed if not _IDLE_LINE.match(new[row])]
+    rows = [row for row in changed if not new_idle[row]]
     chance.shuffle(rows)
     per_row = (_altered(new, row, chance) for row in rows)
     return undone, list(islice(_in_turn(per_row), _MOST_WORDS))
+
+
+def _idle(lines: list[str]) -> Iterator[bool]:
+    """Whether each line is blank, a comment or in a docstring, so that no test would mind it."""
+    in_string = in_docstring = False
+    for line in lines:
+        if not in_string:
+            in_docstring = line.lstrip().startswith('"""')
+        yield in_docstring or bool(_IDLE_LINE.match(line))
+        in_string ^= line.count('"""') % 2 == 1
 
 
 def _hunks(old: list[str], new: list[str]) -> Iterator[tuple[slice, slice]]:
