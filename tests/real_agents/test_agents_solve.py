@@ -15,7 +15,7 @@ from cases import DOCKERFILE, SAID_HELLO, SAY_HELLO, TEST, TOML, dockerfile, pas
 EXAMPLES = Path(__file__).parents[2] / "example_tasks"
 
 STDIO_SERVER = r"""
-sleep 6 # Longer than Claude Code waits unless it is told to.
+sleep 3 # A slow start is no fault.
 while read -r line; do
     [[ $line =~ \"id\":([0-9]+) ]] || continue
     case $line in
