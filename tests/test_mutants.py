@@ -64,7 +64,7 @@ def test_a_secret_is_never_altered():
 
 def test_packages_and_caches_are_not_part_of_the_answer():
     own = {"/app/a.py", "/usr/local/bin/tool", "/etc/tool.conf"}
-    noise = ["/var/lib/dpkg/status", "/usr/bin/jq", "/usr/lib/x.so", "/app/__pycache__/a.pyc"]
+    noise = ["/var/lib/dpkg/status", "/usr/bin/jq", "/etc/gshadow", "/app/__pycache__/a.pyc"]
     noise += ["/v/pyvenv.cfg", "/v/bin/pip", "/p/site-packages/a-1.dist-info/RECORD", "/tmp/x"]
     assert answer(*own, *noise, "/p/site-packages/a.py") == own
 

@@ -23,7 +23,7 @@ _NOT_THE_ORACLES = _globs(
 )
 _NOISE = _globs("""
     /tmp/* /var/tmp/* /run/* /var/cache/* /var/log/* /var/lib/apt /var/lib/dpkg /lib/apk
-    /var/lib/rpm /var/lib/dnf /etc/ld.so.cache /etc/*- /etc/.pwd.lock
+    /var/lib/rpm /var/lib/dnf /etc/ld.so.cache /etc/*- /etc/.pwd.lock /etc/*shadow /etc/sub?id
     */.cache */__pycache__ */.pytest_cache */.mypy_cache */.ruff_cache *.egg-info *.dist-info
     */.npm */.cargo */.rustup */.m2 */.gradle */go/pkg */.local/share/uv */target/debug
     */target/release/*/* */.git/index */.git/logs */.git/objects */.git/*_HEAD */.git/hooks/*.sample
