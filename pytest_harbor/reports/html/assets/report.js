@@ -56,9 +56,13 @@ function agentView({ title, parts: [tasks, metrics, ...notes] }, [agent, trials]
   );
 }
 
+const byFolder = new Map(allTrials.map((trial) => [trial.folder, trial]));
+
+/** Scores without colour: in an audit, most trials are meant to fail. */
 function folderCells(folders) {
-  const trials = folders.map((folder) => allTrials.find((trial) => trial.folder === folder));
-  return trials.filter(Boolean).map((trial) => trialCell(trial));
+  const trials = folders.filter(Boolean).map((folder) => byFolder.get(folder)).filter(Boolean);
+  const cell = (trial) => trialCell(trial, trial.score == null ? undefined : figure(trial.score));
+  return trials.map((trial) => fill(cell(trial), [{ "data-status": "" }]));
 }
 
 function findingView({ title, diff, fix, folder }) {
@@ -84,7 +88,7 @@ function auditView(checks) {
     const worst = ["failed", "error", "warned", "passed", "n/a"].find((status) =>
       its.some((check) => check.status === status),
     );
-    const content = () => table(["result", "check", "found", "trials"], rows);
+    const content = () => table(["result", "check", "found", "scores"], rows);
     const title = [badge(worst), " ", el("b", task), el("span.muted", ` ${count(its.length, "check")}`)];
     return fold(title, content, worst !== "passed" || byTask.size === 1);
   });
