@@ -90,6 +90,8 @@ def read_harbor_job(path: Path) -> Summary:
 
 
 def _setup(folder: Path) -> _Setup | None:
+    if folder.is_symlink():
+        return None
     for name in ("lock.json", "config.json"):
         with suppress(ConfigError):
             return _Setup.read(folder / name)
