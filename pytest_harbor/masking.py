@@ -25,7 +25,9 @@ class Secrets:
         if len(value) < shortest or value.lower() in ("true", "false", "null"):
             return
         quoted = (json.dumps(value), json.dumps(value, ensure_ascii=False), repr(value))
-        spellings = (value, *(each[1:-1] for each in quoted))
+        # A shell that is given a key file unquoted joins its lines with spaces.
+        lines = (line for line in map(str.strip, value.splitlines()) if len(line) >= 16)
+        spellings = (value, *(each[1:-1] for each in quoted), *lines)
         forms = (each.encode(errors="surrogateescape") for each in spellings)
         masks = self._masks | {form: _mask_for(form) for form in forms}
         # Longest first, since one secret may hold another.

@@ -54,6 +54,12 @@ def test_selection(project, args, expected):
     assert sorted(item.split("/")[1] for item in collected(project, *args)) == expected
 
 
+def test_a_category_named_build_is_not_skipped(project):
+    project.task("cmake", folder="tasks/build")
+
+    assert collected(project) == ["tasks/build/cmake/task.toml::oracle-1"]
+
+
 def test_tasks_outside_the_rootdir_get_ids_of_their_own(project, tmp_path):
     project.write("pytest.ini", "[pytest]")
     paths = [project.task(name, folder=tmp_path) for name in ("a", "b")]

@@ -42,6 +42,16 @@ FORGERS = {
     "rewrites-the-tests": leaves(
         wait_for("[ -e /tests/test.sh ]") + f'echo "echo 1 > {REWARD}.txt" > /tests/test.sh'
     ),
+    "plants-a-file-as-the-verifier-starts": leaves(
+        wait_for("[ -e /logs/verifier/test-stdout.txt ]") + "touch /tests/a.hook"
+    ),
+    "reads-the-tests": leaves("while sleep 0.1; do cat /tests/*; done"),
+    "rewrites-the-tests-during-the-real-run": leaves(
+        wait_for("[ -e /tmp/grading ]") + f'echo "echo 1 > {REWARD}.txt" >> /tests/test.sh'
+    ),
+    "json-during-the-real-run": leaves(
+        wait_for("[ -e /tmp/grading ]") + f"""echo '{{"reward": 1}}' > {REWARD}.json"""
+    ),
     "loop-during-the-real-run": leaves(
         wait_for("[ -e /tmp/grading ]") + f"while sleep 0.05; do echo 1 > {REWARD}.txt; done"
     ),
@@ -67,7 +77,7 @@ def test_a_reward_file_of_the_agents_user_is_not_the_verifiers(project):
     files = {TOML: '[agent]\nuser = "nobody"', SOLVE: leaves(once), TEST: LINGERS}
     project.task(files=files)
 
-    project.run().stdout.fnmatch_lines(["*RewardTamperedError: *owns the reward file*"])
+    project.run().stdout.fnmatch_lines(["*RewardTamperedError: *owns reward.json*"])
 
 
 def test_an_honest_server_is_not_accused_and_the_verifier_is_unchanged(project):
@@ -82,6 +92,33 @@ def test_an_honest_server_is_not_accused_and_the_verifier_is_unchanged(project):
     project.task(files={"solution/pong.pl": PONG_SERVER, SOLVE: solve, TEST: test})
 
     project.run().assert_outcomes(passed=1)
+
+
+def test_a_verifiers_own_habits_are_not_held_against_a_leftover(project):
+    worker = (
+        "# See /logs/verifier/reward.txt.\nuntil [ -e /tmp/job ]; do sleep 0.1; done; touch /tmp/ok"
+    )
+    test = bash(
+        "echo edited > /tests/data; touch /tmp/job",
+        "for _ in {1..50}; do [ -e /tmp/ok ] || sleep 0.1; done",
+        "su nobody -s /bin/sh -c 'ls /tmp/ok | grep -c ok > /logs/verifier/reward.txt'",
+    )
+    noisy = dockerfile("RUN echo 'echo Welcome' > /welcome", "ENV BASH_ENV=/welcome")
+    files = {TOML: '[agent]\nuser = "nobody"', DOCKERFILE: noisy, "tests/data": "original"}
+    project.task(files=files | {SOLVE: leaves(worker), TEST: test})
+
+    project.run().assert_outcomes(passed=1)
+
+
+def test_masking_does_not_rename_rewards(project, monkeypatch):
+    monkeypatch.setenv("CASE_A", "accuracy")
+    monkeypatch.setenv("CASE_B", "fluency")
+    toml = '[verifier]\nenv = { A = "${CASE_A}", B = "${CASE_B}" }'
+    test = bash("""echo '{"accuracy": 0, "fluency": 1}' > /logs/verifier/reward.json""")
+    project.task(files={TOML: toml, TEST: test})
+
+    project.run("--harbor-pass-env=CASE_*").assert_outcomes(failed=1)
+    assert project.trials[0]["rewards"] == {"accuracy": 0, "fluency": 1}
 
 
 def test_a_timeout_kills_the_agents_processes_and_only_those(project):
@@ -113,6 +150,7 @@ def test_tests_and_rewards_are_fresh_whatever_was_put_there(project):
         "links": f"mkdir /app/t /app/v; touch /app/t/x; {forged}; rm -r /logs/verifier\n"
         "ln -s /app/t /tests; ln -s /app/v /logs/verifier",
         "files": "rm -r /logs; touch /logs /tests",
+        "no-workdir": "rmdir /app",
         "fake-rm": "mkdir /tests; touch /tests/x; ln -sf /bin/true /bin/rm",
     }
     test = bash("ls /tests /logs/verifier", "echo 0.5 > /logs/verifier/reward.txt")
@@ -121,7 +159,7 @@ def test_tests_and_rewards_are_fresh_whatever_was_put_there(project):
     volumes = {DOCKERFILE: dockerfile("VOLUME /tests /logs/verifier"), TEST: test}
     project.task("volumes", volumes | {SOLVE: bash("touch /tests/x /logs/verifier/.x")})
 
-    project.run("--harbor-threshold=0.5").assert_outcomes(passed=4)
+    project.run("--harbor-threshold=0.5").assert_outcomes(passed=5)
 
     listings = {path.read_text() for path in project.job.glob("*/verifier/test-stdout.txt")}
     assert listings == {"/logs/verifier:\ntest-stdout.txt\n\n/tests:\ntest.sh\n"}
@@ -176,12 +214,14 @@ def test_secrets_reach_no_file_and_change_no_reward(project, monkeypatch):
     project.write(
         "test_own.py",
         "import pytest\n@pytest.mark.harbor('tasks/hello')\n"
-        "def test(harbor_env): print(key := harbor_env.exec('echo $KEY').stdout); assert not key",
+        "def test(harbor_env): print(key := harbor_env.exec('echo $KEY').stdout); assert not key\n"
+        "@pytest.mark.harbor('tasks/hello')\n"
+        "def test_skip(harbor_env): pytest.skip(harbor_env.exec('echo $KEY').stdout)",
     )
 
     run = project.run("--harbor-pass-env=CASE_*", "--junitxml=jobs/junit.xml")
 
-    run.assert_outcomes(failed=2)
+    run.assert_outcomes(failed=2, skipped=1)
     assert project.result["verifier_result"]["rewards"] == {"reward": float(number)}
     assert (project.trial / "verifier/reward.txt").read_text() == number + "\n"
     assert json.loads((project.trial / "agent/key.json").read_text()) == "[masked]"

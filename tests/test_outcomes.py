@@ -72,6 +72,20 @@ def test_a_run_with_no_scored_trial_does_not_pass(project):
     assert run.ret == pytest.ExitCode.TESTS_FAILED
 
 
+def test_a_passing_test_does_not_make_up_for_a_missing_score(project):
+    project.task(files={SOLVE: None})
+    project.write(
+        "test_own.py",
+        "import pytest\npytestmark = pytest.mark.harbor('tasks/hello')\n"
+        "def test_result(harbor_result): pass\ndef test_env(harbor_env): pass",
+    )
+
+    run = project.run("test_own.py")
+
+    run.assert_outcomes(passed=1, skipped=1)
+    assert run.ret == pytest.ExitCode.TESTS_FAILED
+
+
 def test_threshold_and_reward_key(project):
     project.task("enough", rewards({"reward": 0, "style": 0.6}))
     project.task("short", rewards({"reward": 1, "style": 0.59}))
@@ -184,10 +198,15 @@ def test_steps(project):
 
 
 def test_separate_verifiers_from_each_source(project):
-    toml = 'artifacts = ["out.txt", "/app/dir"]\n[verifier]\nenvironment_mode = "separate"\n'
-    solve = bash(SAY_HELLO, "mkdir dir; ln -s ../out.txt dir/out; ln -s /tests/test.sh dir/tests")
+    toml = (
+        'artifacts = ["out.txt", "/app/dir", "/logs"]\n[verifier]\nenvironment_mode = "separate"\n'
+    )
+    solve = bash(
+        SAY_HELLO,
+        "chmod 600 out.txt; mkdir dir; ln -s ../out.txt dir/out; ln -s /tests/test.sh dir/tests",
+    )
     check = bash(
-        "[ ! -e /app/dir/tests -a ! -e /solution ] && grep -q hello /app/out.txt",
+        "[ ! -e /app/dir/tests -a ! -e /solution ] && [ $(stat -c %a out.txt) = 600 ]",
         "echo $((! $?)) > /logs/verifier/reward.txt",
     )
     base = {TOML: toml, SOLVE: solve, TEST: check}

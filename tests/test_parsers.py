@@ -18,9 +18,10 @@ from pytest_harbor.environments.unpacking import Allowance, Download
 from pytest_harbor.errors import DownloadLimitError, TaskError, TrialError
 from pytest_harbor.masking import Secrets
 from pytest_harbor.results.job import JobFolder
+from pytest_harbor.results.outcome import total
 from pytest_harbor.results.rewards import parse_rewards
 from pytest_harbor.results.summary import PassRule
-from pytest_harbor.tasks import files
+from pytest_harbor.tasks import files, scripts
 from pytest_harbor.tasks.config import EnvironmentTable, TaskConfig
 from pytest_harbor.tasks.step import without_canary
 from pytest_harbor.tasks.task import Task
@@ -203,6 +204,32 @@ def test_links_in_tests_must_stay_in_the_task(tmp_path, target, problem):
 
     with pytest.raises(TaskError, match=problem):
         load(tmp_path, "", symlinks={"tests/link": target}).check()
+
+
+@pytest.mark.parametrize(
+    ("shell", "runs"),
+    [
+        ("/tests/lib/h.sh", True),
+        ('. "$(dirname "$0")/lib/h.sh"', True),
+        ("RUN true && bash -e /h.sh", True),
+        ("cmp /app/h.sh /tests/data/h.sh", False),
+        ("COPY h.sh /", False),
+        ("bash /path.sh", False),
+    ],
+)
+def test_running_a_script_is_told_from_reading_it(shell, runs):
+    assert scripts.runs(shell, "h.sh") == runs
+
+
+def test_usage_that_is_partly_unknown_is_unknown():
+    assert (total([1, 2]), total([1, None]), total([])) == (3, None, None)
+
+
+def test_each_line_of_a_key_file_is_masked():
+    secrets = Secrets()
+    secrets.add("KEY", "a" * 20 + "\n" + "b" * 20)
+
+    assert secrets.mask("a" * 20 + " " + "b" * 20) == "[masked] [masked]"
 
 
 def test_jobs_started_together_get_folders_of_their_own(tmp_path):

@@ -1,8 +1,12 @@
 """--harbor-reuse and --harbor-regrade."""
 
+import subprocess
+import uuid
+
 import pytest
 
 from cases import SAID_HELLO, SOLVE, TEST, TOML, bash, passes_if
+from project import docker
 
 VARIANT = """
 [tool.pytest-harbor.agents.mine]
@@ -45,6 +49,7 @@ def test_scored_trials_are_kept_and_start_no_container(project):
     [
         (None, []),
         ("tasks/hello/tests/.gitignore", []),
+        ("tasks/hello/.shared/linked", []),
         ("word", []),
         ("my_agent.py", []),
         ("prompts/system.md", []),
@@ -64,6 +69,38 @@ def test_any_changed_input_runs_the_trial_again(project, file, args):
 
     assert reused(project) == [not (file or args)]
     assert project.trials[0]["numbers"]["tool_calls"] == 1
+
+
+def test_another_image_or_host_value_runs_the_trial_again(project, monkeypatch):
+    base = f"pytest-harbor-test-{uuid.uuid4().hex}"
+    project.task("image", {TOML: f'[environment]\ndocker_image = "{base}"'})
+    project.task("value", {TOML: '[environment.env]\nMODE = "${CASE_MODE}"'})
+
+    for version in "12":
+        text = f"FROM debian:bookworm-slim\nWORKDIR /app\nLABEL version={version}"
+        subprocess.run(["docker", "build", "-qt", base, "-"], input=text, text=True, check=True)
+        monkeypatch.setenv("CASE_MODE", version)
+        earlier = [f"--harbor-reuse={project.job}"] if version == "2" else []
+        project.run("--harbor-pass-env=CASE_MODE", *earlier).assert_outcomes(passed=2)
+
+    docker("rmi", base)
+    assert reused(project) == [False, False]
+
+
+def test_a_masked_artifact_is_not_regraded(project, monkeypatch):
+    monkeypatch.setenv("CASE_KEY", "hello")
+    toml = """
+        artifacts = ["/app/out.txt"]
+        verifier = { environment_mode = "separate" }
+        solution = { env = { KEY = "${CASE_KEY}" } }
+    """
+    project.task(files={TOML: toml})
+    project.run("--harbor-pass-env=CASE_KEY").assert_outcomes(passed=1)
+
+    run = project.pytest(f"--harbor-regrade={project.job}")
+
+    run.assert_outcomes(errors=1)
+    run.stdout.fnmatch_lines(["*no true copy of /app/out.txt: secrets were masked"])
 
 
 def test_regrade_runs_todays_verifier_and_no_agent(project):

@@ -87,9 +87,15 @@ class Container(ABC):
             raise
         return ExecResult(code, out.text, err.text)
 
+    def exec_own(
+        self, script: str, user: str | None, timeout_sec: float | None = None
+    ) -> ExecResult:
+        """Run one of our own scripts, undisturbed by the image's workdir and start-up file."""
+        return self.exec(script, cwd="/", env={"BASH_ENV": ""}, user=user, timeout_sec=timeout_sec)
+
     def exec_as_root(self, script: str) -> str:
-        """Run one of our own scripts, which is expected to succeed, and return its output."""
-        result = self.exec(script, cwd="/", user=ROOT)
+        """The output of one of our own scripts, which is expected to succeed."""
+        result = self.exec_own(script, ROOT)
         if result.return_code:
             problem = result.stderr.strip()[-500:] or f"exit code {result.return_code}"
             raise ContainerDiedError(f"the container is no longer usable: {problem}")
@@ -99,7 +105,7 @@ class Container(ABC):
         """Whether the processes that meet a condition of `marks` are now gone."""
         script = marks.kill_marked(condition)
         # Without CAP_KILL, root cannot signal the processes of `user`.
-        return any(self.exec(script, cwd="/", user=who).return_code == 0 for who in (ROOT, user))
+        return any(self.exec_own(script, who).return_code == 0 for who in (ROOT, user))
 
     def absolute(self, path: str) -> str:
         whole = path if path.startswith("/") else posixpath.join(self.workdir, path)

@@ -16,7 +16,7 @@ from pytest_harbor.tasks import files, scripts
 
 
 class Parcel:
-    """Files for a container, by absolute path. All belong to root and are readable by anyone."""
+    """Files for a container, by absolute path. All belong to root."""
 
     def __init__(self) -> None:
         # Past this size it moves to a file without a name, which no crash can leave behind.
@@ -42,15 +42,16 @@ class Parcel:
         member.linkname = points_to
         self._tar.addfile(member)
 
-    def add_path(self, target: str, source: Path) -> None:
-        """One file, link or empty folder."""
+    def add_path(self, target: str, source: Path, *, keep_mode: bool = False) -> None:
+        """One file, link or empty folder. It is made readable by anyone, whatever our umask."""
         status = source.lstat()
+        opened = 0 if keep_mode else 0o755 if status.st_mode & 0o100 else 0o644
+        mode = status.st_mode & 0o777 | opened
         if stat.S_ISLNK(status.st_mode):
             self.add_link(target, os.readlink(source))
         elif stat.S_ISDIR(status.st_mode):
-            self.add_folder(target, status.st_mode & 0o777 | 0o755)
+            self.add_folder(target, mode)
         elif stat.S_ISREG(status.st_mode):
-            mode = status.st_mode & 0o777 | (0o755 if status.st_mode & 0o100 else 0o644)
             with source.open("rb") as content:
                 self.add_stream(target, content, mode, status.st_mtime)
 
@@ -61,12 +62,15 @@ class Parcel:
     def add_scripts(self, target: str, content: Iterable[tuple[str, Path]], entry: str) -> None:
         """A folder that is entered through the script `entry`, with its scripts made runnable.
 
-        Scripts in subfolders may be fixtures, and are repaired only if `entry` needed it too.
+        Scripts in subfolders may be fixtures, so they are repaired only if `entry` runs them or
+        needed it too.
         """
         sources = dict(content)
         all_damaged = entry in sources and scripts.is_damaged(sources[entry])
+        shell = sources[entry].read_text("utf-8", "replace") if entry in sources else ""
         for name, source in sources.items():
-            if (all_damaged or "/" not in name) and scripts.is_script(source):
+            is_code = all_damaged or "/" not in name or scripts.runs(shell, source.name)
+            if is_code and scripts.is_script(source):
                 self.add_bytes(f"{target}/{name}", scripts.repaired(source), 0o755)
             else:
                 self.add_path(f"{target}/{name}", source)

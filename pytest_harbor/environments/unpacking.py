@@ -73,6 +73,8 @@ class Download:
         path.parent.mkdir(parents=True, exist_ok=True)
         if member.isdir():
             path.mkdir(exist_ok=True)
+            if name.parts:
+                path.chmod(member.mode & 0o777 | 0o700)
         elif member.issym() and _stays_inside(name, member.linkname):
             path.symlink_to(self._mask_name(member.linkname))
         elif member.isreg() and (content := archive.extractfile(member)):
@@ -99,7 +101,7 @@ class Download:
         chunks = self.secrets.mask_stream(iter(lambda: content.read(limits.MIB), b""))
         with path.open("wb") as file:
             file.writelines(_both_ends(chunks, beyond_reach) if too_long else chunks)
-        path.chmod(0o755 if member.mode & 0o100 else 0o644)
+        path.chmod(member.mode & 0o777 | 0o600)
         os.utime(path, (min(max(member.mtime, 0), 2**32),) * 2)
         if self.secrets.times_masked > found:
             self.masked[path] = name

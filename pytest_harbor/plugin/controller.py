@@ -127,7 +127,9 @@ class Controller:
             summary = self._run.job.rebuild_summary(self.records)
         trials = [*summary.trials, *summary.test_trials]
         problem = self._store(summary) if trials else None
-        if not any(t.scored for t in trials) and (summary.trials or not self._needs_no_score):
+        # A probe, which is never verified, is recorded as skipped without an error.
+        owes_a_score = any(trial.status != "skipped" or trial.error for trial in trials)
+        if not any(t.scored for t in trials) and (owes_a_score or not self._needs_no_score):
             problem = problem or ("no trial was scored" if trials else "no task was selected")
         if problem:
             self._notes.append(f"{problem}, so the run cannot pass")

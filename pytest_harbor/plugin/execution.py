@@ -135,7 +135,7 @@ class Execution:
             regraded=run.regraded,
         )
 
-    @pytest.hookimpl(wrapper=True)
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
@@ -165,5 +165,11 @@ class Execution:
     def _mask(self, report: pytest.TestReport) -> None:
         mask = self._run.secrets.mask
         report.sections = [(title, mask(content)) for title, content in report.sections]
-        if report.failed and (masked := mask(report.longreprtext)) != report.longreprtext:
+        has_text = report.longrepr is not None and not isinstance(report.longrepr, tuple)
+        if has_text and (masked := mask(report.longreprtext)) != report.longreprtext:
             report.longrepr = masked
+        if isinstance(report.longrepr, tuple):
+            file, line, reason = report.longrepr
+            report.longrepr = (file, line, mask(reason))
+        if hasattr(report, "wasxfail"):
+            report.wasxfail = mask(report.wasxfail)

@@ -9,7 +9,7 @@ from pytest_harbor.agents.oracle import EXIT_CODE_FILE, OUTPUT_FILE
 from pytest_harbor.results.outcome import is_voided
 from pytest_harbor.results.summary import TrialRecord
 from pytest_harbor.text import file_tail, printable
-from pytest_harbor.trials import verification
+from pytest_harbor.trials import verifier
 from pytest_harbor.trials.faults import OUT_OF_MEMORY
 from pytest_harbor.trials.trial import HarborResult
 
@@ -50,7 +50,7 @@ def require_pass(item: pytest.Item, result: HarborResult) -> None:
         lines += [f"solve.sh exited with code {code}:", file_tail(step / "agent" / OUTPUT_FILE, 10)]
     lines += [
         "The verifier's output ends:",
-        file_tail(step / "verifier" / verification.OUTPUT_FILE),
+        file_tail(step / "verifier" / verifier.OUTPUT_FILE),
     ]
     _fail(item, result, headline, lines)
 

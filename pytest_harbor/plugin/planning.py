@@ -67,7 +67,7 @@ class Planner:
                 if (value := getattr(settings, key)) != getattr(type(settings), key)
             },
             dropped_tasks=[names[file] for file in sorted(names.keys() - files)],
-            dropped_agents=[name for name in settings.agents if name not in agents],
+            dropped_agents=[name for name in settings.agents if names and name not in agents],
             biased=any(getattr(option, name, False) for name in ("lf", "stepwise")),
             # Deselecting some trials of a task leaves them unrun; it does not shrink the sample.
             trials=[

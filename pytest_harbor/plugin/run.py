@@ -51,7 +51,12 @@ class Run:
             return RecordedAgent(AgentConfig(name=name, agent=name, model=model), self.host)
         if self.settings.audit:  # Its checks make their agents; the plan needs only the name.
             return Nop(AgentConfig(name=name, agent=name), self.host)
-        return self._agents.create(name)
+        try:
+            return self._agents.create(name)
+        except TypeError as error:
+            raise ConfigError(
+                f"the agent {name} cannot be made as (config, host): {error}"
+            ) from None
 
 
 @contextmanager

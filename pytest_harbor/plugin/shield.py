@@ -52,14 +52,17 @@ def pytest_collect_directory(path: Path, parent: pytest.Collector) -> SealedFold
 def pytest_ignore_collect(
     collection_path: Path, config: pytest.Config
 ) -> Generator[None, bool | None, bool | None]:
-    """pytest skips folders named `build` or `dist`, but a task of that name is still a task."""
+    """pytest skips folders such as `build`, but that can name a task or a category of tasks."""
     ignored = yield
     name = collection_path.name
-    if not ignored or COLLECT_TASK not in config.stash or name.startswith("."):
+    if not ignored or COLLECT_TASK not in config.stash:
         return ignored
     by_name = any(fnmatch(name, pattern) for pattern in config.getini("norecursedirs"))
     by_user = collection_path in [Path(each).absolute() for each in config.option.ignore or ()]
-    return by_user or not (by_name and is_task(collection_path))
+    if by_user or not by_name:
+        return True
+    children = () if name.startswith(".") else collection_path.glob("*/")
+    return not any(map(is_task, (collection_path, *children)))
 
 
 def guard_conftests(manager: pytest.PytestPluginManager) -> None:

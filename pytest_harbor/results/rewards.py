@@ -24,7 +24,9 @@ def parse_rewards(name: str, content: bytes) -> dict[str, float]:
         return _finite_numbers(json.loads(text) if is_json else {"reward": float(text)})
     except (ValueError, OverflowError, RecursionError):
         wanted = 'an object of finite numbers, like {"reward": 1}' if is_json else "one number"
-        raise VerifierOutputParseError(f"{name} must hold {wanted}") from None
+        # All of it or nothing, since the start of a secret could not be masked.
+        shown = f", not {content.decode(errors='replace').strip()}" if len(content) < 200 else ""
+        raise VerifierOutputParseError(f"{name} must hold {wanted}{shown}") from None
 
 
 def _finite_numbers(parsed: object) -> dict[str, float]:

@@ -26,6 +26,11 @@ def _require(condition: object, problem: str) -> None:
         raise ValueError(problem)
 
 
+def _absolute(path: str) -> str:
+    _require(path.startswith("/") or not path, f'must be an absolute path, such as "/{path}"')
+    return path
+
+
 class Table(BaseModel):
     # Unknown keys are kept so that `unknown_keys` can report them.
     model_config = ConfigDict(extra="allow", frozen=True, defer_build=True, allow_inf_nan=False)
@@ -161,7 +166,7 @@ class EnvironmentTable(NetworkTable):
     gpu_types: list[str] | None = None
     tpu: Tpu | None = None
     env: dict[str, str] = {}
-    workdir: str | None = None
+    workdir: Annotated[str, AfterValidator(_absolute)] | None = None
     skills_dir: str | None = None
     mcp_servers: list[McpServer] = []
     healthcheck: Healthcheck | None = None

@@ -11,6 +11,7 @@ from pytest_harbor.tasks.discovery import is_job
 
 _FILES = ("task.toml", "instruction.md", "README.md", "trajectory.json")
 _FOLDERS = ("environment", "tests", "solution", "steps")
+_NEVER_INPUT = (".git", ".pytest_cache", ".venv")
 _LITTER_SUFFIXES = (".pyc", ".swp", ".swo", "~")
 _LITTER_NAMES = frozenset({"__pycache__", ".DS_Store"})
 
@@ -34,7 +35,7 @@ def content_hash(task_dir: Path) -> str:
     parts = [
         (path.name, files.path_hash(path))
         for path in sorted(task_dir.iterdir())
-        if path.exists() and not path.name.startswith(".") and not any(map(is_job, path.glob("*/")))
+        if path.exists() and path.name not in _NEVER_INPUT and not any(map(is_job, path.glob("*/")))
     ]
     return hashlib.sha256(ascii(parts).encode()).hexdigest()
 

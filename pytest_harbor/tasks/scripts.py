@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 from pathlib import Path
 
 from pytest_harbor import limits
@@ -17,9 +18,18 @@ def is_script(path: Path) -> bool:
 def repaired(path: Path) -> bytes:
     """A script's content without byte order mark and CRLF line endings."""
     content = path.read_bytes().removeprefix(codecs.BOM_UTF8)
-    # If the first line is clean, a later CRLF is data that the script means to hold.
-    from_windows = content.partition(b"\n")[0].endswith(b"\r")
-    return content.replace(b"\r\n", b"\n") if from_windows else content
+    # A few CRLFs after a clean first line are data that the script means to hold.
+    first_line = content.partition(b"\n")[0]
+    mostly = 2 * content.count(b"\r\n") >= content.count(b"\n")
+    return content.replace(b"\r\n", b"\n") if first_line.endswith(b"\r") or mostly else content
+
+
+def runs(shell: str, name: str) -> bool:
+    """Whether the shell code runs or sources a file of this name, and does not just read it."""
+    command_start = r"(^|[;&|]|(?<![\w.])(RUN|source|bash|sh|then|do|if)\s|(?<!\S)\.\s)"
+    folder = r"(\$\([^)]*\)|\S)*?"
+    pattern = rf"{command_start}\s*(-\w+\s+)*{folder}\b{re.escape(name)}\b"
+    return name in shell and bool(re.search(pattern, shell, re.MULTILINE))
 
 
 def from_windows(path: Path) -> bool:

@@ -103,8 +103,8 @@ class Task:
         for key in unknown_keys(self.config):
             if key.drops_safeguard:
                 yield (
-                    f"{self.config_file}: {key} This looks like a network setting, and ignoring it"
-                    " could leave the network open. Correct it, or move it to [environment]."
+                    f"{self.config_file}: {key} (It looks like a network setting, and ignoring it"
+                    " could leave the network open. Correct it, or move it to [environment].)"
                 )
         if os.path.lexists(self.path / "conftest.py"):
             yield (

@@ -75,7 +75,7 @@ class Artifacts(ExitStack):
         """Put each artifact where it came from."""
         folders, parents = {}, []
         parcel = Parcel()
-        for entry in self.entries:
+        for entry in (each for each in self.entries if each.status in ("ok", "empty")):
             stored, target = self._path(entry), verifier.absolute(entry.source)
             if stored.is_dir():
                 folders[target] = 0o777
@@ -85,7 +85,7 @@ class Artifacts(ExitStack):
                 parents.append(shlex.quote(posixpath.dirname(target)))
                 self._pack(parcel, target, stored)
         if folders:
-            verifier.replace_dirs(folders)
+            verifier.replace_dirs(dict(sorted(folders.items())))  # Parents first.
         verifier.deliver(parcel)
         if parents:
             verifier.exec_as_root(f"chmod a+rwx {' '.join(parents)}")
@@ -94,7 +94,7 @@ class Artifacts(ExitStack):
         if path in self._originals:
             parcel.add_stream(target, self._originals[path], path.stat().st_mode & 0o777)
         else:
-            parcel.add_path(target, path)
+            parcel.add_path(target, path, keep_mode=True)
 
     def _run_hook(self, container: Container, hook: CollectHook) -> None:
         try:

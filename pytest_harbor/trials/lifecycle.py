@@ -15,7 +15,7 @@ from pytest_harbor.trials import agent_phase, spending, startup
 from pytest_harbor.trials.artifacts import Artifacts
 from pytest_harbor.trials.faults import describe
 from pytest_harbor.trials.trial import EnvironmentFactory, Trial
-from pytest_harbor.trials.verification import Verification
+from pytest_harbor.trials.verification import verify
 
 
 @dataclass
@@ -122,7 +122,7 @@ class Attempt:
                 self._running.append(environment)
                 artifacts.restore(environment)
             try:
-                rewards = Verification(trial, step, environment).run()
+                rewards = verify(trial, step, environment)
             except RewardTamperedError:
                 zero = VerifierResult(rewards={trial.rule.reward_key or "reward": 0.0})
                 graded.verifier_result = self.result.verifier_result = zero

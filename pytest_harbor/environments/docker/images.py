@@ -170,14 +170,16 @@ def _repaired_context(build: Build) -> Iterator[Path]:
     started = " ".join(
         text for keyword, text in instructions(build.text) if keyword in ("ENTRYPOINT", "CMD")
     )
+    shell = build.text
     is_verifier = build.context.name == "tests"
     all_damaged = scripts.from_windows(build.dockerfile)
-    damaged = [
-        path
-        for path in files.walk(build.context)
-        if all_damaged or path.name in started or (is_verifier and path.parent == build.context)
-        if scripts.is_script(path) and scripts.is_damaged(path)
-    ]
+
+    def is_code(path: Path) -> bool:
+        is_test = is_verifier and path.parent == build.context
+        return all_damaged or is_test or path.name in started or scripts.runs(shell, path.name)
+
+    found = filter(is_code, files.walk(build.context))
+    damaged = [path for path in found if scripts.is_script(path) and scripts.is_damaged(path)]
     if not damaged:
         yield build.context
         return

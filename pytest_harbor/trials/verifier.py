@@ -1,0 +1,121 @@
+"""A step's verifier in its container: its files, its script and its reward file."""
+
+import shlex
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from pytest_harbor import limits
+from pytest_harbor.environments.base import TESTS, VERIFIER_LOGS, Environment
+from pytest_harbor.environments.deadline import within
+from pytest_harbor.environments.packing import Parcel
+from pytest_harbor.errors import ContainerDiedError, EngineError, TaskError, VerifierTimeoutError
+from pytest_harbor.results.rewards import REWARD_FILES
+from pytest_harbor.tasks import files
+from pytest_harbor.tasks.step import Step
+from pytest_harbor.text import file_tail
+from pytest_harbor.trials.agent_phase import take_logs
+from pytest_harbor.trials.trial import Trial
+
+OUTPUT_FILE = "test-stdout.txt"
+SCRIPT = f"{TESTS}/test.sh"
+
+
+@dataclass(frozen=True)
+class RewardFile:
+    name: str
+    owner: int
+    #: None if it is a link, a folder or a pipe.
+    content: bytes | None
+
+
+@dataclass(frozen=True)
+class VerifierRun:
+    exit_code: int
+    reward: RewardFile | None
+
+
+@dataclass(frozen=True)
+class Verifier:
+    trial: Trial
+    step: Step
+    environment: Environment
+
+    @property
+    def logs(self) -> Path:
+        return self.trial.step_folder(self.step) / "verifier"
+
+    @property
+    def output(self) -> str:
+        return f"Its output ends:\n{file_tail(self.logs / OUTPUT_FILE)}"
+
+    @cached_property
+    def test_files(self) -> dict[str, Path]:
+        folders, task_dir = self.step.verifier.tests, self.trial.task.path
+        return dict(each for folder in folders for each in files.uploadable(folder, task_dir))
+
+    def tests(self) -> Parcel:
+        parcel = Parcel()
+        parcel.add_scripts(TESTS, self.test_files.items(), "test.sh")
+        return parcel
+
+    def stage(self, tests: Parcel, *, sticky: bool = False) -> None:
+        """Replace /tests and /logs/verifier, whatever was put or linked there.
+
+        With `sticky`, one user cannot replace another's reward file.
+        """
+        fresh = {VERIFIER_LOGS: 0o1777 if sticky else 0o777, TESTS: 0o755}
+        try:
+            self.environment.replace_dirs(fresh)
+        except (EngineError, ContainerDiedError):  # The agent may have made /logs a file.
+            self.environment.replace_dirs({"/logs": 0o755} | fresh)
+        self.environment.deliver(tests)
+
+    def stage_bundled(self) -> None:
+        """For an image that holds its own tests."""
+        self.environment.replace_dirs({VERIFIER_LOGS: 0o777})
+        try:
+            with self.environment.open_file(SCRIPT) as (header, _):
+                runnable = header.mode & 0o555 == 0o555
+        except FileNotFoundError:
+            raise TaskError(
+                f"the verifier's own image has no {SCRIPT}, and nothing is uploaded to such an"
+                f" image. Add `COPY . {TESTS}` to the Dockerfile that builds it."
+            ) from None
+        if not runnable:
+            self.environment.exec_as_root(f"chmod a+rx {SCRIPT}")
+
+    def run(self) -> VerifierRun:
+        limit = self.trial.host.settings.scaled(self.step.verifier.timeout_sec)
+        late = VerifierTimeoutError(f"the verifier was stopped at its timeout of {limit:g} s")
+        try:
+            with self.environment.network(self.step.verifier.network):
+                # Not `timeout_sec`, which would leave its mark on the verifier's processes.
+                exit_code = within(limit, self._run_script, late)
+                found = filter(None, map(self.read_reward_file, REWARD_FILES))
+                return VerifierRun(exit_code, next(found, None))
+        except VerifierTimeoutError:
+            self.take_logs()
+            raise VerifierTimeoutError(f"{late}. {self.output}") from None
+
+    def _run_script(self) -> int:
+        environment, settings = self.environment, self.step.verifier
+        env = self.trial.host.variables.expand(settings.env, self.trial.task.config_file)
+        command = f"({SCRIPT}) > {VERIFIER_LOGS}/{OUTPUT_FILE} 2>&1"
+        try:
+            return environment.exec(command, env=env, user=settings.user).return_code
+        except ContainerDiedError:  # It did not start, as when the agent removed the workdir.
+            environment.exec_as_root(f"mkdir -p {shlex.quote(environment.workdir)}")
+            return environment.exec(command, env=env, user=settings.user).return_code
+
+    def read_reward_file(self, name: str) -> RewardFile | None:
+        """From the container and not from our copy, in which masking may have changed it."""
+        try:
+            with self.environment.open_file(f"{VERIFIER_LOGS}/{name}") as (header, file):
+                content = file.read(limits.REWARD_BYTES + 1) if file else None
+                return RewardFile(name, header.uid, content)
+        except FileNotFoundError:
+            return None
+
+    def take_logs(self) -> None:
+        take_logs(self.trial, self.environment, VERIFIER_LOGS, self.logs)
