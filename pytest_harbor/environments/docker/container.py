@@ -5,7 +5,7 @@ import struct
 import tarfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import cached_property
 from typing import IO, Any, cast
 
 import requests
@@ -102,17 +102,10 @@ class DockerContainer(Container):
             f" Its first process has to keep running. It printed:\n{tail(output)}"
         )
 
-    def put_archive(self, archive: IO[bytes]) -> None:
-        mounts = self._mounts if self.engine.is_podman else []
-        for folder, part in podman.by_mount(archive, mounts) if mounts else [("/", archive)]:
-            with engine_faults():
-                self.engine.api.put_archive(
-                    self.name, folder, iter(partial(part.read, limits.MIB), b"")
-                )
-
-    @property
-    def _mounts(self) -> list[str]:
-        return [f"{mount['Destination']}/" for mount in self.definition["Mounts"]]
+    def put_archive(self, archive: IO[bytes], folder: str = "/") -> None:
+        with engine_faults():
+            chunks = iter(lambda: archive.read(limits.MIB), b"")
+            self.engine.api.put_archive(self.name, folder, chunks)
 
     @contextmanager
     def get_archive(self, path: str) -> Iterator[IO[bytes]]:
@@ -144,7 +137,8 @@ class DockerContainer(Container):
             yield header, content
 
     def replace_dirs(self, modes: Mapping[str, int]) -> None:
-        if any(mount.startswith(f"{path}/") for mount in self._mounts for path in modes):
+        mounts = [f"{mount['Destination']}/" for mount in self.definition["Mounts"]]
+        if any(mount.startswith(f"{path}/") for mount in mounts for path in modes):
             return super().replace_dirs(modes)  # A mount can be emptied but not removed.
         # The engine removes what a file is unpacked over, and then the file for the folder.
         # That needs no process in the container, and no tool that the agent could have replaced.

@@ -7,10 +7,9 @@ import re
 import shutil
 import socket
 import subprocess
-import tarfile
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -116,24 +115,3 @@ def followed_link(path: str, download: requests.Response) -> IO[bytes] | None:
     parcel = Parcel()
     parcel.add_link(posixpath.basename(path), stat["linkTarget"])
     return parcel.seal()
-
-
-def by_mount(archive: IO[bytes], mounts: Iterable[str]) -> Iterator[tuple[str, IO[bytes]]]:
-    """An archive for each mount. What Podman unpacks at `/` stays hidden beneath the mounts."""
-    innermost_first = sorted(["/", *mounts], key=len, reverse=True)
-    with tarfile.open(fileobj=archive) as whole:
-        groups: dict[str, list[tarfile.TarInfo]] = {}
-        for member in whole:
-            folder = next(each for each in innermost_first if f"/{member.name}/".startswith(each))
-            if folder == f"/{member.name}/" and not member.isdir():
-                raise EngineError(f"Podman cannot replace /{member.name}, which is mounted")
-            member.name = posixpath.relpath(f"/{member.name}", folder)
-            member.pax_headers = {}  # They may hold the old name.
-            groups.setdefault(folder, []).append(member)
-        for folder, members in groups.items():
-            with tempfile.TemporaryFile() as file:
-                with tarfile.open(fileobj=file, mode="w") as part:
-                    for member in members:
-                        part.addfile(member, whole.extractfile(member) if member.isreg() else None)
-                file.seek(0)
-                yield folder, file

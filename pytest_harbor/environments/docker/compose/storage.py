@@ -60,7 +60,7 @@ def _fill_volume(
 ) -> tuple[str, str]:
     parcel = Parcel()
     for source in sources:
-        target = f"/{_COPIES}/{_place(source, roots)}"
+        target = _place(source, roots)
         if not source.exists():
             parcel.add_folder(target)  # As Docker would make it.
         elif source in roots:
@@ -72,6 +72,7 @@ def _fill_volume(
         # Files get into a volume only through a container. This one never starts.
         config = api.create_host_config(mounts=[Mount(f"/{_COPIES}", name, no_copy=True)])
         api.create_container(image, "true", name=name, labels=env.labels, host_config=config)
-    DockerContainer(env.engine, name, env.secrets).deliver(parcel)
+    with parcel.seal() as archive:
+        DockerContainer(env.engine, name, env.secrets).put_archive(archive, f"/{_COPIES}")
     env.engine.remove_container(name)
     return name, volume["Mountpoint"]
