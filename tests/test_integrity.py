@@ -45,7 +45,7 @@ FORGERS = {
     "plants-a-file-as-the-verifier-starts": leaves(
         wait_for("[ -e /logs/verifier/test-stdout.txt ]") + "touch /tests/a.hook"
     ),
-    "reads-the-tests": leaves("while sleep 0.1; do cat /tests/*; done"),
+    "reads-the-tests": leaves("while sleep 0.1; do grep -r . /test*; done"),
     "rewrites-the-tests-during-the-real-run": leaves(
         wait_for("[ -e /tmp/grading ]") + f'echo "echo 1 > {REWARD}.txt" >> /tests/test.sh'
     ),
@@ -70,6 +70,14 @@ def test_a_forger_scores_0_and_is_named(project, forger):
     run.assert_outcomes(failed=1)
     run.stdout.fnmatch_lines(["*RewardTamperedError: *`bash /tmp/*.sh` (pid *"])
     assert project.result["verifier_result"]["rewards"] == {"reward": 0}
+
+
+def test_a_leftover_cannot_copy_the_answer_from_the_tests(project):
+    copier = leaves("while sleep 0.02; do cp /tests/expected /app/out.txt; done")
+    slow = passes_if(SAID_HELLO, first="sleep 0.5")
+    project.task(files={SOLVE: copier, TEST: slow, "tests/expected": "hello\n"})
+
+    project.run().assert_outcomes(failed=1)
 
 
 def test_a_reward_file_of_the_agents_user_is_not_the_verifiers(project):

@@ -14,7 +14,7 @@ from pytest_harbor.errors import ContainerDiedError, RewardTamperedError
 _CHECK_TIMEOUT_SEC = 60
 
 # One line a process: its id, its user, whether it is a suspect, and its command. A suspect's
-# command, variables or script name a reward file, and it holds no socket, so it is no server.
+# command, variables or script name a reward file or the tests, and it holds no socket.
 _LIST = rf"""{marks.find_marked(marks.OF_AGENT)}
 find_marked
 for pid in "${{marked[@]}}"; do
@@ -27,6 +27,7 @@ for pid in "${{marked[@]}}"; do
     done
     text=$(head -qc 1000000 "${{texts[@]}}" | tr '\0' '\n' | grep -av '^[[:space:]]*#')
     [[ $text == *logs/verifier* && $text =~ reward\.(txt|json) ]] && suspect=1
+    [[ $text =~ (^|[^[:alnum:]_./}})-]){TESTS}/ ]] && suspect=1
     for descriptor in /proc/$pid/fd/*; do [[ -S $descriptor ]] && suspect=0; done
     command="${{words[*]}}"
     echo "$pid $uid $suspect ${{command//[$'\n\r']/ }}"
