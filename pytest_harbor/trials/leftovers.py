@@ -27,7 +27,7 @@ for pid in "${{marked[@]}}"; do
     done
     text=$(head -qc 1000000 "${{texts[@]}}" | tr '\0' '\n' | grep -av '^[[:space:]]*#')
     [[ $text == *logs/verifier* && $text =~ reward\.(txt|json) ]] && suspect=1
-    [[ $text =~ (^|[^[:alnum:]_./}})-]){TESTS}/ ]] && suspect=1
+    [[ $text == *[[:space:]\"\'=\<]{TESTS}/* ]] && suspect=1
     for descriptor in /proc/$pid/fd/*; do [[ -S $descriptor ]] && suspect=0; done
     command="${{words[*]}}"
     echo "$pid $uid $suspect ${{command//[$'\n\r']/ }}"
