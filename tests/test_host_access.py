@@ -128,13 +128,13 @@ def test_harmless_settings_need_no_leave(bench):
             network_mode: bridge
             pids_limit: 100
             ulimits: {nofile: {soft: 512, hard: 1024}}
-            volumes: ["../shared:/shared:ro", {type: tmpfs, target: /scratch}]
+            volumes: ["../common:/shared:ro", {type: tmpfs, target: /scratch}]
         """,
         files={
             "sub/side.yaml": "services: {side: {image: 'debian:bookworm-slim', command: ['true']}}",
             "sub/base.yaml": "services: {base: {env_file: vars}}",
             "sub/vars": "WORD=inside",
-            "../shared/file": "",
+            "../common/file": "",
         },
     )
     assert output(bench.start(), "echo $WORD $(ls /shared) $(ulimit -n)") == "inside file 512"
