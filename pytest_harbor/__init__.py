@@ -60,7 +60,9 @@ class _PlainImports:
     """
 
     def find_spec(self, name: str, path: Sequence[str] | None, *_: object) -> ModuleSpec | None:
-        return PathFinder.find_spec(name, path) if name.startswith(f"{__name__}.") else None
+        # The conformance checks are tests, so their asserts should be rewritten.
+        is_ours = name.startswith(f"{__name__}.") and ".conformance" not in name
+        return PathFinder.find_spec(name, path) if is_ours else None
 
 
 sys.meta_path.insert(0, _PlainImports())

@@ -19,12 +19,10 @@ from cases import (
     passes_if,
 )
 from project import wait_until
-
-pytest.register_assert_rewrite("pytest_harbor.environments.conformance")
-from pytest_harbor.environments.conformance import CHECKS, NETWORK_CHECKS  # noqa: E402
-from pytest_harbor.environments.conformance.rig import output  # noqa: E402
-from pytest_harbor.environments.tools import Tool  # noqa: E402
-from pytest_harbor.errors import ContainerDiedError  # noqa: E402
+from pytest_harbor.environments.conformance import CHECKS, NETWORK_CHECKS
+from pytest_harbor.environments.conformance.rig import output
+from pytest_harbor.environments.tools import Tool
+from pytest_harbor.errors import ContainerDiedError
 
 #: The testbed's own, which its containers can reach.
 OWN_ADDRESS = "10.0.2.100"

@@ -2,10 +2,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import yaml
-from docker_tasks import IMAGE, address, answer, leftovers, open_bench, output
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from docker_tasks import IMAGE, address, answer, leftovers, open_bench, output
 from pytest_harbor import errors
 from pytest_harbor.environments.docker.compose import model
 

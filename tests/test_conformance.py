@@ -1,9 +1,7 @@
 import pytest
 
 from project import docker
-
-pytest.register_assert_rewrite("pytest_harbor.environments.conformance")
-from pytest_harbor.environments.conformance import CHECKS, NETWORK_CHECKS, Rig  # noqa: E402
+from pytest_harbor.environments.conformance import CHECKS, NETWORK_CHECKS, Rig
 
 
 @pytest.fixture(scope="module")

@@ -1,8 +1,8 @@
 """Refusals come from `create`, so nothing that is refused here ever starts."""
 
 import pytest
-from docker_tasks import open_bench, output
 
+from docker_tasks import open_bench, output
 from pytest_harbor.errors import TaskError
 from pytest_harbor.tasks.network import NetworkPolicy
 

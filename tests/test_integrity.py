@@ -222,7 +222,7 @@ def test_secrets_reach_no_file_and_change_no_reward(project, monkeypatch):
     project.write(
         "test_own.py",
         "import pytest\n@pytest.mark.harbor('tasks/hello')\n"
-        "def test(harbor_env): print(key := harbor_env.exec('echo $KEY').stdout); assert not key\n"
+        "def test(harbor_env): print(k := harbor_env.exec('echo $KEY').stdout); assert not k\n"
         "@pytest.mark.harbor('tasks/hello')\n"
         "def test_skip(harbor_env): pytest.skip(harbor_env.exec('echo $KEY').stdout)",
     )

@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from manual import ROOT, follow
 from pytest_harbor.plugin.options import OPTIONS
 
@@ -44,3 +46,13 @@ def test_every_option_is_in_the_manual():
     documented = set(re.findall(r"--harbor-[a-z-]+", (ROOT / "docs/options.md").read_text()))
 
     assert documented - {"--harbor-x-y"} == {option.flag for option in OPTIONS}
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=str)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]

@@ -9,8 +9,8 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 import pytest
-from docker_tasks import IMAGE, address, answer, leftovers, open_bench, output
 
+from docker_tasks import IMAGE, address, answer, leftovers, open_bench, output
 from pytest_harbor.environments.docker.engine import Engine
 from pytest_harbor.environments.docker.networks import MTU
 from pytest_harbor.tasks.network import NetworkPolicy

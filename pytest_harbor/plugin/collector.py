@@ -110,7 +110,7 @@ class Collector:
         metafunc.parametrize(_SLOT, cases or [pytest.param(None, id="no-agent", marks=skip)])
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
-        """Trials have timeouts and retries of their own, which other plugins must not cut across."""
+        """Trials have their own timeouts and retries, which other plugins must not cut across."""
         if not item.get_closest_marker("harbor"):
             return
         has_plugin = item.config.pluginmanager.has_plugin

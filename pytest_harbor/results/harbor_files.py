@@ -86,7 +86,11 @@ def write_job_result(job: JobFolder, summary: Summary, models: Mapping[str, str 
     evals: dict[str, list[TrialRecord]] = defaultdict(list)
     for trial in summary.trials:
         info = agent_info(trial.agent, models.get(trial.agent))
-        parts = [info.name, info.model_info.name if info.model_info else None, source_of(trial) or "adhoc"]
+        parts = [
+            info.name,
+            info.model_info.name if info.model_info else None,
+            source_of(trial) or "adhoc",
+        ]
         evals["__".join(filter(None, parts))].append(trial)
     stats = {
         "n_completed_trials": len(ended),

@@ -3,9 +3,7 @@
 import pytest
 
 from cases import COMPOSE, IMAGE, SOLVE, TEST, TOML, bash, passes_if
-
-pytest.register_assert_rewrite("pytest_harbor.environments.conformance")
-from pytest_harbor.environments.conformance import CHECKS, Rig  # noqa: E402
+from pytest_harbor.environments.conformance import CHECKS, Rig
 
 BRIDGED = "--harbor-env=harbor:docker"
 # Harbor's own, without a firewall, and with a record of what is on its command lines.
