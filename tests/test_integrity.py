@@ -216,7 +216,8 @@ def test_secrets_reach_no_file_and_change_no_reward(project, monkeypatch):
         """{ head -c 1048570 /dev/zero; echo "$KEY"; } > /logs/agent/border""",
     )
     test = bash(
-        'echo "$KEY"; [ "$(cat /app/out.txt)" = "$KEY" ] && echo $NUMBER > /logs/verifier/reward.txt'
+        'echo "$KEY"',
+        '[ "$(cat /app/out.txt)" = "$KEY" ] && echo $NUMBER > /logs/verifier/reward.txt',
     )
     project.task(files={TOML: toml, SOLVE: solve, TEST: test})
     project.write(
