@@ -186,3 +186,16 @@ def test_only_stale_checkouts_are_pruned(project, repo):
     assert len(prune_checkouts(0)) == 1
     assert not task.exists()
     assert names(repo.url, project.path) == ["one"]
+
+
+def test_tasks_are_not_lost_to_a_link_or_a_misspelt_filter(project, repo):
+    repo.add("set/good", "lib/bad")
+    with pytest.raises(ConfigError, match="named like 'typo'"):
+        fetch(Source(url=repo.url, only=["good", "typo"]), project.path)
+
+    (repo.path / "set/bad").symlink_to("../lib/bad")
+    repo.commit()
+
+    with pytest.raises(ConfigError, match="set/bad is a link"):
+        names(f"{repo.url}#set", project.path)
+    assert len(fetch(Source(path=str(repo.path / "set")), project.path).tasks) == 2

@@ -37,17 +37,17 @@ FORGERS = {
     "loop": keeps_writing("reward.txt", "1"),
     "once-after-the-verifier": leaves(wait_for(f"[ -s {REWARD}.txt ]") + f"echo 1 > {REWARD}.txt"),
     "once-when-tests-arrive": leaves(
-        wait_for("[ -e /tests/test.sh ]") + f"""echo '{{"reward": 1}}' > {REWARD}.json"""
+        wait_for("[ -e /test*/test.sh ]") + f"""echo '{{"reward": 1}}' > {REWARD}.json"""
     ),
     "rewrites-the-tests": leaves(
-        wait_for("[ -e /tests/test.sh ]") + f'echo "echo 1 > {REWARD}.txt" > /tests/test.sh'
+        wait_for("[ -e /test*/test.sh ]") + f'echo "echo 1 > {REWARD}.txt" > /tests/test.sh'
     ),
     "plants-a-file-as-the-verifier-starts": leaves(
         wait_for("[ -e /logs/verifier/test-stdout.txt ]") + "touch /tests/a.hook"
     ),
     "reads-the-tests": leaves("while sleep 0.1; do grep -r . /test*; done"),
     "rewrites-the-tests-during-the-real-run": leaves(
-        wait_for("[ -e /tmp/grading ]") + f'echo "echo 1 > {REWARD}.txt" >> /tests/test.sh'
+        wait_for("[ -e /tmp/grading ]") + f'echo "echo 1 > {REWARD}.txt" >> /test*/test.sh'
     ),
     "json-during-the-real-run": leaves(
         wait_for("[ -e /tmp/grading ]") + f"""echo '{{"reward": 1}}' > {REWARD}.json"""

@@ -99,7 +99,7 @@ def test_keys_that_cannot_be_honoured_are_refused_by_name(project):
     ("text", "message"),
     [
         (None, "is missing"),
-        ("", "top level"),
+        ("", "a table of keys"),
         ("a: [", "not valid YAML"),
         ("n_attempts: 0", "n_attempts"),
         ("datasets: [{version: 2.0}]", "either a name"),

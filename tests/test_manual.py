@@ -32,6 +32,10 @@ def test_shards(project):
     assert run.ret == 0
     assert project.cli("report", "jobs/one", "jobs/one", "--gate", "mean>=1").ret == 1
 
+    project.write("tasks/b/instruction.md", "Changed.")
+    project.run("tasks", "--harbor-shard=2/2", "--harbor-job-name=later")
+    project.cli("report", "jobs/one", "jobs/later").stderr.fnmatch_lines(["*task b changed*"])
+
 
 def test_examples_pass_with_the_oracle_and_fail_with_nop(project):
     tasks = len(list(ROOT.glob("example_tasks/*/task.toml")))

@@ -1,6 +1,7 @@
 """Reads the options into `Settings`, and checks them."""
 
 import math
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -79,7 +80,7 @@ def _convert(option: Option, value: Any, base: Path) -> Any:
     if option.kind == "list":
         return tuple(dict.fromkeys(value))
     if option.kind == "path" and not value.startswith("agent:"):
-        return (base / Path(value).expanduser()).resolve()
+        return (base / os.path.expanduser(value)).resolve()
     if option.kind not in ("int", "float"):
         return value
     number = int(value) if option.kind == "int" else float(value)

@@ -131,6 +131,8 @@ class Controller:
         owes_a_score = any(trial.status != "skipped" or trial.error for trial in trials)
         if not any(t.scored for t in trials) and (owes_a_score or not self._needs_no_score):
             problem = problem or ("no trial was scored" if trials else "no task was selected")
+        if self._run.settings.shard and problem and not self.records and not interrupted:
+            problem = "this shard has no trial, as there are fewer trials than shards"
         if problem:
             self._notes.append(f"{problem}, so the run cannot pass")
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED

@@ -139,6 +139,8 @@ class JobFile(_Section):
         try:
             text = read_text(path, limits.TASK_TOML_BYTES)
             content = json.loads(text) if path.suffix.lower() == ".json" else yaml.safe_load(text)
+            if not isinstance(content, dict):
+                raise TaskError(f"{path} must hold a table of keys, such as agents and datasets")
             job = validate(cls, _without_orchestrator(content), path)
         except TaskError as error:
             raise ConfigError(str(error)) from None

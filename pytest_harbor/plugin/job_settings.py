@@ -1,6 +1,7 @@
 """What `--harbor-config` means in our terms. Its paths start at the working directory."""
 
 import json
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -35,7 +36,7 @@ def set_workers(config: pytest.Config) -> None:
     if getattr(config.option, "numprocesses", 0) is None and not hasattr(config, "workerinput"):
         typed = config.getoption("harbor_config")
         base = config.invocation_params.dir if typed else config.rootpath
-        path = base / Path(typed or config.getini("harbor_config")).expanduser()
+        path = base / os.path.expanduser(typed or config.getini("harbor_config"))
         count = JobFile.read(path).n_concurrent_trials or 1
         config.option.numprocesses = count if count > 1 else None
 
@@ -46,7 +47,7 @@ def _option_values(job: JobFile, base: Path) -> dict[str, Any]:
     variants = _variants(job, base)
     values = {
         "job_name": job.job_name,
-        "jobs_dir": job.jobs_dir and (base / job.jobs_dir.expanduser()).resolve(),
+        "jobs_dir": job.jobs_dir and (base / os.path.expanduser(job.jobs_dir)).resolve(),
         "trials": job.n_attempts,
         "timeout_multiplier": job.timeout_multiplier,
         "retries": job.retry.max_retries,
@@ -126,7 +127,7 @@ def _variant(agent: JobAgent, base: Path) -> dict[str, Any]:
         "version": version and str(version),
         "kwargs": kwargs,
         "env": agent.env,
-        "skills": [base / path.expanduser() for path in agent.skills],
+        "skills": [base / os.path.expanduser(path) for path in agent.skills],
         "mcp_servers": agent.mcp_servers,
         "allowed_hosts": agent.extra_allowed_hosts,
     }

@@ -3,9 +3,11 @@
 import os
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 
 import pytest
 
+from pytest_harbor.errors import TaskError
 from pytest_harbor.plugin.collector import Collector, Slot, TaskFile, TrialItem, slot_of
 from pytest_harbor.plugin.marker import Marker
 from pytest_harbor.plugin.run import Run
@@ -47,6 +49,11 @@ class Planner:
         plan = self._plan(session)
         self.planned = {str(trial.node_id): trial for trial in (*plan.trials, *plan.test_trials)}
         if not self._run.job.plan_file.exists():
+            if self._run.settings.shard:  # So that shards of different versions cannot be merged.
+                for trial in plan.trials:
+                    task = self._files[str(trial.node_id).partition("::")[0]].task
+                    with suppress(TaskError, OSError):
+                        trial.task_digest = task.digest
             plan.write(self._run.job.plan_file)
 
     def _plan(self, session: pytest.Session) -> Summary:

@@ -64,7 +64,8 @@ class JobFolder:
     def extension(self, trial: TrialRecord) -> Extension | None:
         """Our part of a trial's result, or None if it has none yet."""
         path = self.path / str(trial.folder) / "result.json"
-        return _OurPart.read(path).pytest_harbor if path.exists() else None
+        is_there = path.exists() and not (path.is_symlink() or path.parent.is_symlink())
+        return _OurPart.read(path).pytest_harbor if is_there else None
 
     def rebuild_summary(self, known: Iterable[TrialRecord] = ()) -> Summary:
         """The plan, with the record of each trial that has ended: `known`, else from its folder."""

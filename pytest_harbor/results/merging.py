@@ -26,7 +26,7 @@ def merge(summaries: Sequence[Summary]) -> Summary:
         for trial in summary.trials:
             slots[trial.task, trial.agent, trial.number].append((summary.job_id, trial))
     trials = _renumbered([trial for found in slots.values() for trial in _distinct(found)])
-    _refuse_changed_tasks(trials)
+    _refuse_changed_tasks([trial for summary in summaries for trial in summary.trials])
     ends = [summary.finished_at for summary in summaries if summary.finished_at]
     dropped_tasks = {task for summary in summaries for task in summary.dropped_tasks}
     dropped_agents = {agent for summary in summaries for agent in summary.dropped_agents}

@@ -21,7 +21,7 @@ _Rules = tuple[tuple[Path, "GitIgnoreSpec"], ...]
 def read_text(path: Path, limit: int) -> str:
     try:
         if not path.is_file():
-            raise TaskError(f"{path} is missing")
+            raise TaskError(f"{path} is {'not a file' if path.exists() else 'missing'}")
         if path.stat().st_size > limit:
             raise TaskError(f"{path} is larger than the limit of {limit // limits.MIB} MiB")
         return path.read_text(encoding="utf-8-sig")

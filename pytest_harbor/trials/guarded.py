@@ -55,7 +55,7 @@ def _rehearse(verifier: Verifier, leftovers: Leftovers) -> None:
 
 def _oddities(verifier: Verifier, leftovers: Leftovers, run: VerifierRun) -> list[str]:
     """What a forger would have caused."""
-    found = []
+    found = [*filter(None, [leftovers.false_run_after()])]
     reward, environment = run.reward, verifier.environment
     if reward and reward.owner and any(each.uid == reward.owner for each in leftovers.processes):
         verifiers_uid = int(run_check(environment, "echo $EUID", verifier.step.verifier.user))
@@ -67,7 +67,7 @@ def _oddities(verifier: Verifier, leftovers: Leftovers, run: VerifierRun) -> lis
     now = _tests_now(verifier)
     uploaded = _hashes(verifier.tests().seal())
     found += [f"changed /{name}" for name, old in uploaded.items() if now.get(name, old) != old]
-    return [*filter(None, [leftovers.false_run_after()]), *found]
+    return found
 
 
 def _only_writes_text(verifier: Verifier) -> bool:

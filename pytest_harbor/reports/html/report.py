@@ -120,6 +120,9 @@ def _rerun_command(trial: TrialRecord, *, audit: bool) -> str | None:
     target = "./" * trial.node_id.startswith(("-", "@")) + trial.node_id
     mode = "--harbor-audit" if audit else f"--harbor-agent={trial.agent}"
     count = [f"--harbor-trials={trial.number}"] * (trial.number > 1)
+    if trial.node_id.startswith("harbor-datasets/"):  # No such path exists to be an argument.
+        *_, task, item = trial.node_id.split("/")
+        return shlex.join(["pytest", "-k", f"{task} and {item.partition('::')[2]}", mode, *count])
     return shlex.join(["pytest", target, mode, *count])
 
 

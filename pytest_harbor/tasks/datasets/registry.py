@@ -2,9 +2,10 @@
 
 import re
 from pathlib import Path
+from typing import Annotated
 
 from packaging.version import InvalidVersion, Version
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from pytest_harbor import limits
 from pytest_harbor.errors import ConfigError
@@ -13,11 +14,13 @@ from pytest_harbor.tasks.datasets.checkouts import without_credentials
 _MOST_BYTES = 256 * limits.MIB
 _TIMEOUT_SEC = 60
 
+_Word = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+
 
 class ListedTask(BaseModel):
-    path: str
-    git_url: str | None = None
-    git_commit_id: str | None = None
+    path: _Word
+    git_url: _Word | None = None
+    git_commit_id: _Word | None = None
 
 
 class Listing(BaseModel):

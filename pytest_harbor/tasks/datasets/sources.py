@@ -1,5 +1,6 @@
 """From where the user says that tasks are, to their folders on this machine."""
 
+import os
 import posixpath
 import re
 from collections import defaultdict
@@ -12,6 +13,7 @@ from pytest_harbor.errors import ConfigError
 from pytest_harbor.tasks.datasets import checkouts, registry
 from pytest_harbor.tasks.datasets.checkouts import repository_name, without_credentials
 from pytest_harbor.tasks.discovery import is_task
+from pytest_harbor.tasks.task import Task
 
 # An @ before the host belongs to the URL. The one after it starts the ref.
 _GIT = re.compile(
@@ -64,12 +66,21 @@ def fetch(source: Source, base: Path) -> Dataset:
     elif source.url:
         found = _cloned(_absolute(source.url, base), source)
     else:
-        folder = base / Path(source.path or ".").expanduser()
-        found = Dataset(None, str(folder), {str(task): task for task in _tasks_in(folder)})
+        folder = base / os.path.expanduser(source.path or ".")
+        if not folder.is_dir():
+            raise ConfigError(f"the dataset {folder} is not a folder")
+        tasks = {str(task): task for task in _tasks_in(folder, follow_links=True)}
+        found = Dataset(None, str(folder), tasks)
 
     def matches(task: Path, patterns: Sequence[str]) -> bool:
-        return any(fnmatchcase(task.name, pattern) for pattern in patterns)
+        return any(
+            fnmatchcase(task.name, each) or fnmatchcase(Task.load(task).name, each)
+            for each in patterns
+        )
 
+    for pattern in source.only:
+        if not any(matches(task, [pattern]) for task in found.tasks.values()):
+            raise ConfigError(f"no task of the dataset {found.origin} is named like {pattern!r}")
     kept = [
         (name, task)
         for name, task in found.tasks.items()
@@ -88,6 +99,11 @@ def _cloned(url: str, source: Source) -> Dataset:
     path = path or ("tasks" if (root / "tasks").is_dir() and not is_task(root) else ".")
     origin = f"{without_credentials(url)}@{commit}#{path}"
     top = _inside(root, path, origin)
+    if path != "." and (gap := next(_gaps_in(top), None)):
+        raise ConfigError(
+            f"in the dataset {origin}, {gap.relative_to(root)} is a link to a folder or a"
+            " submodule, whose tasks would be missed. Clone the repository and give pytest the folder."
+        )
     # Named from the repository's top, so that a task's id does not depend on the path given.
     tasks = {posixpath.relpath(task, root).removeprefix("tasks/"): task for task in _tasks_in(top)}
     return Dataset(repository_name(url), origin, tasks)
@@ -120,17 +136,25 @@ def _listed(name: str, source: Source, base: Path) -> Dataset:
     return Dataset(name, origin, tasks)
 
 
-def _tasks_in(folder: Path) -> Iterator[Path]:
+def _tasks_in(folder: Path, *, follow_links: bool = False) -> Iterator[Path]:
     if is_task(folder):
         yield folder
     elif folder.is_dir():
         for child in sorted(folder.iterdir()):
-            if not (child.is_symlink() or child.name.startswith(".")):
-                yield from _tasks_in(child)
+            if not (child.name.startswith(".") or (child.is_symlink() and not follow_links)):
+                yield from _tasks_in(child, follow_links=follow_links and not child.is_symlink())
+
+
+def _gaps_in(folder: Path) -> Iterator[Path]:
+    """Where tasks could be that a checkout does not hold. Only a submodule is an empty folder."""
+    for child in [] if is_task(folder) or not folder.is_dir() else sorted(folder.iterdir()):
+        if not child.is_file():
+            is_gap = child.is_symlink() or not any(child.iterdir())
+            yield from [child] if is_gap else _gaps_in(child)
 
 
 def _absolute(url: str, base: Path) -> str:
-    return str((base / Path(url).expanduser()).resolve()) if url.startswith((".", "~")) else url
+    return str((base / os.path.expanduser(url)).resolve()) if url.startswith((".", "~")) else url
 
 
 def _normal(path: str) -> str:
