@@ -57,6 +57,10 @@ class VerifierTimeoutError(TrialError):
     """The verifier outlasted its timeout."""
 
 
+class VerifierDisturbedError(TrialError):
+    """A miss that may be our doing, since a process of the agent's was paused."""
+
+
 class RewardFileNotFoundError(TrialError):
     """The verifier wrote no reward."""
 

@@ -60,6 +60,8 @@ def test_codexs_steps_and_totals():
 def test_codexs_session_counts_tokens_after_each_reply():
     counts = codex.read_session(lines("codex", "session"))
     assert [count.totals.total_prompt_tokens for count in counts] == [100, 200, 300]
+    early = b'{"payload":{"thread_token_usage":{"input_tokens":7,"output_tokens":1}}}'
+    assert [count.totals.total_prompt_tokens for count in codex.read_session([early])] == [7]
 
 
 @both

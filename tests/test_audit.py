@@ -39,7 +39,8 @@ def test_a_verifier_that_always_gives_1_fails(project):
 
 
 def test_a_verifier_that_checks_only_existence_fails(project):
-    project.task(files={TEST: passes_if("[ -s /app/out.txt ]")})
+    test = passes_if("[ -s /app/out.txt -a -d /app/new ]")
+    project.task(files={SOLVE: bash(SAY_HELLO, "mkdir /app/new"), TEST: test})
     run, checks = audit(project, "-k", "nop or hollow")
     assert (run.ret, statuses(checks)) == (1, {"nop": "passed", "hollow": "failed"})
 

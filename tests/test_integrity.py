@@ -77,7 +77,10 @@ def test_a_leftover_cannot_copy_the_answer_from_the_tests(project):
     slow = passes_if(SAID_HELLO, first="sleep 0.5")
     project.task(files={SOLVE: copier, TEST: slow, "tests/expected": "hello\n"})
 
-    project.run().assert_outcomes(failed=1)
+    run = project.run()
+
+    run.assert_outcomes(errors=1)
+    run.stdout.fnmatch_lines(["*missed while `bash /tmp/left.sh` (pid *) was paused*"])
 
 
 def test_a_reward_file_of_the_agents_user_is_not_the_verifiers(project):

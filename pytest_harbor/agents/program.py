@@ -24,7 +24,7 @@ from pytest_harbor.environments.base import AGENT_LOGS, Environment, Host
 from pytest_harbor.environments.container import Command
 from pytest_harbor.environments.packing import Parcel
 from pytest_harbor.environments.tools import Tool
-from pytest_harbor.errors import ConfigError
+from pytest_harbor.errors import ConfigError, TaskError
 from pytest_harbor.results.trajectory import Trajectory, TrajectoryAgent
 from pytest_harbor.tasks.network import allowed_host
 
@@ -143,6 +143,11 @@ class ProgramAgent(Agent):
         environment.deliver(parcel)
         script = [f"exec < {home}/instruction.md 2> {stderr}", f"echo $$ > {home}/pid"]
         if context.skills_dir:
+            if environment.exec(f"test -d {shlex.quote(context.skills_dir)}").return_code:
+                raise TaskError(
+                    f"{context.task.config_file}: skills_dir {context.skills_dir} is not in the"
+                    " container. Copy the skills there in the Dockerfile, or remove the key."
+                )
             script.append(f"cp -RL {shlex.quote(context.skills_dir)}/* {home}/skills")
         script += [*launch.preparation, f"exec {self._folder}/{shlex.join(launch.arguments)}"]
         return Command("\n".join(script), None, launch.env | self._credentials(), None)

@@ -97,19 +97,20 @@ class Auditor:
         if any(effect.before for effect in hollow.effects.values()):
             passes = self._passes(hollow)
             if hollow.garbled_files and passes:
-                return (
-                    "failed",
-                    "the solution's files pass with garbage in them: check their content",
-                )
+                names = ", ".join(hollow.garbled_files[:5])
+                return "failed", f"the task passes with garbage in {names}: check their content"
             if hollow.garbled_files:
                 return "passed", f"garbage in the solution's files scores {self._check.score:g}"
-        return "n/a", "the solution writes no content to a file, packages and caches apart"
+        return (
+            "n/a",
+            "the solution writes no content to a file, packages, caches, logs and /tmp apart",
+        )
 
     def _mutants(self) -> tuple[Status, str]:
         check, control = self._check, self._agent(Control)
         control.effects = effects = self._effects()
         if not any(effect.before for effect in effects.values()):
-            return "n/a", "the solution changes no file, packages and caches apart"
+            return "n/a", "the solution changes no file, packages, caches, logs and /tmp apart"
         replays = self._trial(control).passed
         if self.task.config.multi_step_reward_strategy == "final":  # No other step is scored.
             effects = dict([*effects.items()][-1:])

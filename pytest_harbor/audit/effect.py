@@ -27,7 +27,7 @@ _NOISE = _globs("""
     */.cache */__pycache__ */.pytest_cache */.mypy_cache */.ruff_cache *.egg-info *.dist-info
     */.npm */.cargo */.rustup */.m2 */.gradle */go/pkg */.local/share/uv */target/debug
     */target/release/*/* */.git/index */.git/logs */.git/objects */.git/*_HEAD */.git/hooks/*.sample
-    */.git/COMMIT_EDITMSG */.bash_history */.wget-hsts */nohup.out *.pid
+    */.git/COMMIT_EDITMSG */.bash_history */.wget-hsts */nohup.out *.pid *.log
 """)
 #: Once a file of the first kind has changed, a package manager wrote those of the second.
 _INSTALLED = {
@@ -79,7 +79,10 @@ def _is_named(path: str, instruction: str) -> bool:
     by_folder = folder.startswith("/tmp") and re.search(
         rf"{re.escape(folder)}/?(?![\w/])", instruction
     )
-    return path in instruction or bool(by_folder)
+    name = re.escape(posixpath.basename(path))
+    is_scratch = folder in ("/tmp", "/var/tmp") or path.endswith(".log")
+    by_name = is_scratch and "." in name and re.search(rf"(?<![\w/.-]){name}\b", instruction)
+    return path in instruction or bool(by_folder or by_name)
 
 
 #: By the step's name.

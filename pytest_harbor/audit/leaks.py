@@ -25,7 +25,7 @@ _TELLING = re.compile(r"test|spec|expect|answer|gold|solution|grade|verif", re.I
 class Leak:
     source: Path
     copy: str
-    #: Otherwise it may be an input, of which the verifier keeps a clean copy.
+    #: Otherwise it may be an input or a starter file, of which the task keeps a second copy.
     is_certain: bool
 
 
@@ -45,6 +45,8 @@ class Searcher(Nop):
             # The instruction hands some files to the agent on purpose.
             if found and (found[0].name in _ENTRIES or not _is_given(copy, told)):
                 self.leaks.append(Leak(found[0], copy, found[1]))
+            elif found and found[1] and copy not in told:  # Its name may be that of the output.
+                self.leaks.append(Leak(found[0], copy, is_certain=False))
 
 
 def _is_given(copy: str, instruction: str) -> bool:
@@ -59,4 +61,4 @@ def _hidden(task: Task) -> Iterator[tuple[Path, bool]]:
             for name, path in files.uploadable(folder, task.path):
                 is_file = path.is_file() and path.stat().st_size >= _LEAST_BYTES
                 if is_file and not _HARMLESS.fullmatch(path.name):
-                    yield path, folder == step.solution or bool(_TELLING.search(name))
+                    yield path, name in _ENTRIES or bool(_TELLING.search(name))

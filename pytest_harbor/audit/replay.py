@@ -27,18 +27,20 @@ class Hollow(Nop):
     """Writes each file of the oracle's answer, with garbage in it. It starts no process."""
 
     effects: Effects
-    garbled_files = 0
+    garbled_files: tuple[str, ...] = ()
 
     def run(self, instruction: str, environment: Environment, context: AgentContext) -> None:
         effect = self.effects[context.step.name]
         files: dict[str, File | None] = {}
         for path, old in read_files(environment, effect.before).items():
             new = effect.after[path]
-            if new and new.is_plain and not (old and old.content and old.content == new.content):
-                files[path] = garbled(new) if new.size else new
-                self.garbled_files += bool(new.size)
-                folders = map(str, PurePosixPath(path).parents)
-                files |= {each: effect.after[each] for each in folders if each in effect.after}
+            files[path] = new  # Deletions, folders and links stay, so that only content differs.
+            same_content = old and new and old.content and old.content == new.content
+            if new and new.is_plain and new.size and not same_content:
+                files[path] = garbled(new)
+                self.garbled_files = (*self.garbled_files, path)
+            folders = map(str, PurePosixPath(path).parents)
+            files |= {each: effect.after[each] for each in folders if each in effect.after}
         write_files(environment, files)
 
 

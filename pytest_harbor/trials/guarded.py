@@ -2,6 +2,7 @@
 
 import hashlib
 import tarfile
+from dataclasses import replace
 from typing import IO
 
 from pytest_harbor import limits
@@ -18,8 +19,8 @@ _WRITERS_OF_JSON = (b"reward.json", b"rewardkit")
 def run_guarded(verifier: Verifier, leftovers: Leftovers) -> VerifierRun:
     """Raises RewardTamperedError if a leftover interferes."""
     _rehearse(verifier, leftovers)
-    if leftovers.suspects:
-        verifier.trial.log(f"paused while the verifier runs: {leftovers.named(leftovers.suspects)}")
+    if paused := leftovers.named(leftovers.suspects):
+        verifier.trial.log(f"paused while the verifier runs: {paused}")
     verifier.stage(verifier.tests(), sticky=True)
     run = verifier.run()
     verifier.take_logs()
@@ -31,7 +32,7 @@ def run_guarded(verifier: Verifier, leftovers: Leftovers) -> VerifierRun:
         habits = _oddities(verifier, leftovers, verifier.run())
         if deeds := [each for each in oddities if each not in habits]:
             raise leftovers.accusation(deeds[0])
-    return run
+    return replace(run, paused=paused)
 
 
 def _rehearse(verifier: Verifier, leftovers: Leftovers) -> None:

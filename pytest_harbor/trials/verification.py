@@ -6,6 +6,7 @@ from pytest_harbor.environments.base import VERIFIER_LOGS, Environment
 from pytest_harbor.errors import (
     RewardFileEmptyError,
     RewardFileNotFoundError,
+    VerifierDisturbedError,
     VerifierOutputParseError,
 )
 from pytest_harbor.results.rewards import REWARD_FILES, parse_rewards
@@ -23,10 +24,16 @@ def verify(trial: Trial, step: Step, environment: Environment) -> dict[str, floa
     verifier = Verifier(trial, step, environment)
     run = _run(verifier)
     try:
-        return _rewards(verifier, run.reward)
+        rewards = _rewards(verifier, run.reward)
     except (RewardFileNotFoundError, RewardFileEmptyError, VerifierOutputParseError) as error:
         ending = f"{SCRIPT} exited with code {run.exit_code}. {verifier.output}"
         raise type(error)(f"{error}; {ending}") from None
+    if run.paused and (trial.rule.score(rewards) or 0) < trial.rule.threshold:
+        raise VerifierDisturbedError(
+            f"the trial missed while {run.paused} was paused, since its code names a reward file or"
+            " reads /tests. If it is honest, remove that mention or use a separate verifier."
+        )
+    return rewards
 
 
 def _run(verifier: Verifier) -> VerifierRun:

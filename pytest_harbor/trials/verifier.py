@@ -33,6 +33,8 @@ class RewardFile:
 class VerifierRun:
     exit_code: int
     reward: RewardFile | None
+    #: Names the agent's processes that were paused meanwhile.
+    paused: str = ""
 
 
 @dataclass(frozen=True)

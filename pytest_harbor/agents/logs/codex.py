@@ -60,7 +60,9 @@ class _Counts(Shape):
 
 
 class _Payload(Shape):
-    info: _Counts
+    info: _Counts | None = None
+    #: Written as soon as the reply ends, whereas `info` waits for its tool call.
+    thread_token_usage: _Usage | None = None
 
 
 class _SessionLine(Shape):
@@ -90,8 +92,10 @@ def read(text: bytes) -> Iterator[Event]:
 def read_session(lines: Iterable[bytes]) -> Iterator[Event]:
     """What was spent after each reply. The output states it only once all has gone well."""
     for text in lines:
-        if b'"token_count"' in text and (line := shaped(text, _SessionLine)):
-            yield _spent(line.payload.info.total_token_usage)
+        if b'_token_usage"' in text and (line := shaped(text, _SessionLine)):
+            info = line.payload.info
+            if usage := info.total_token_usage if info else line.payload.thread_token_usage:
+                yield _spent(usage)
 
 
 def _item(item: _Item, *, is_complete: bool) -> Iterator[Event]:

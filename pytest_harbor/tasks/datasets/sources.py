@@ -102,7 +102,7 @@ def _cloned(url: str, source: Source) -> Dataset:
     if path != "." and (gap := next(_gaps_in(top), None)):
         raise ConfigError(
             f"in the dataset {origin}, {gap.relative_to(root)} is a link to a folder or a"
-            " submodule, whose tasks would be missed. Clone the repository and give pytest the folder."
+            " submodule, whose tasks would be missed. Clone it and give pytest the folder."
         )
     # Named from the repository's top, so that a task's id does not depend on the path given.
     tasks = {posixpath.relpath(task, root).removeprefix("tasks/"): task for task in _tasks_in(top)}

@@ -15,9 +15,12 @@ from pytest_harbor.tasks.step import Step
 from pytest_harbor.tasks.task import Task
 
 _CHECK = re.compile(
-    r"((python[\d.]*|uvx?|poetry) (.* )?)?(pytest|unittest)( |$)"
+    r"(python[\d.]* (.* )?-m |(uvx?|poetry) (.* )?)?(pytest|unittest)( |$)"
+    r"|python[\d.]* (-\w+ )*/tests/\S*test\S*\.py"
     r"|(\[\[?|test|grep|diff|cmp) |(npm|go|cargo|make) (run )?test\b"
 )
+#: These look at the tools, the tests or the system, and not at the agent's work.
+_PRELIMINARY = re.compile(r"\binstall\b| add |--version|-[defx] /tests/|/etc/os-release")
 #: What is known not to write a reward unless a file of the task tells it to.
 _ORDINARY = re.compile(
     r"|\[\[?|:|apt(-get)?|bash|cat|cd|cmp|curl|diff|echo|exit|export|false|grep|ls|mkdir|pip3?|printf"
@@ -55,10 +58,15 @@ def _test_script(task: Task, step: Step, path: Path) -> Iterator[Finding]:
         yield Finding(path, fatal.line, "errexit-skips-reward", message, True)
     if not _may_write_reward(chain([text], _other_sources(task, step))):
         # A program of the image may write it.
-        certain = all(_ORDINARY.fullmatch(command.call[0]) for command in script)
+        certain = all(map(_is_known, script))
         message = "nothing here writes a reward; write 1 or 0 to /logs/verifier/reward.txt"
         line = script[-1].line if script else 1
         yield Finding(path, line, "missing-reward", message, certain)
+
+
+def _is_known(command: Command) -> bool:
+    runs_from_image = re.match(r"(python[\d.]*|bash|sh|source) /(?!tests/)", " ".join(command.call))
+    return bool(_ORDINARY.fullmatch(command.call[0]) and not runs_from_image)
 
 
 def _may_write_reward(texts: Iterable[str]) -> bool:
@@ -95,11 +103,12 @@ def _stops_before_reward(text: str, script: list[Command]) -> Command | None:
         if command.call[0] == "set":
             for sign in re.findall(r" ([+-])(?:[a-z]*e|o errexit)", call):
                 errexit = sign == "-"
-            pipefail |= "pipefail" in call
+            for sign in re.findall(r" ([+-])[a-z]*o pipefail", call):
+                pipefail = sign == "-"
         elif errexit and not command.is_guarded and (pipefail or command.then != "|"):
             status_is_read = re.search(r"\$\?|PIPESTATUS", lines[index + 1])
             follows_or = index > 0 and script[index - 1].then == "||"
-            is_check = _CHECK.match(call) and not re.search(r"\binstall\b| add |--version", call)
+            is_check = _CHECK.match(call) and not _PRELIMINARY.search(call)
             if (is_check or (status_is_read and call)) and not follows_or:
                 return command
     return None
