@@ -1,6 +1,8 @@
 """The entry point. Every pytest run imports it, so the work is in modules that `activate` loads."""
 
-from collections.abc import Generator
+import gc
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 
 import pytest
 
@@ -44,10 +46,24 @@ def pytest_configure(config: pytest.Config) -> None:
     if options.starts_trials(config):
         if config.getoption("harbor_lint"):
             raise pytest.UsageError("--harbor-lint starts no trial: give it a run of its own")
-        from pytest_harbor.plugin.activation import activate
+        with _loading_for_good():
+            from pytest_harbor.plugin.activation import activate
 
-        activate(config)
+            activate(config)
     elif config.getoption("harbor_lint"):
         from pytest_harbor.plugin import linting
 
         linting.activate(config)
+
+
+@contextmanager
+def _loading_for_good() -> Iterator[None]:
+    """Modules are never garbage. Searching them for it takes a fifth of each worker's start."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if was_enabled:
+            gc.enable()

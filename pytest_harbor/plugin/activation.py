@@ -25,6 +25,7 @@ def activate(config: pytest.Config) -> None:
             channel.setcallback(lambda _: interrupts.interrupt())
             run = Run(settings, from_controller["job_id"], channel.send)
             run.job = JobFolder(Path(from_controller["job"]))
+            _ = run.provider  # Imported now, with all else.
         else:
             from pytest_harbor.plugin.console import Console
             from pytest_harbor.plugin.controller import Controller

@@ -75,6 +75,15 @@ class Collector:
         #: Every task that was found, selected or not, by node id.
         self.files: dict[str, TaskFile] = {}
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self, session: pytest.Session) -> None:
+        """Given a folder and a path in it, pytest 8 loses the rest of the folder."""
+        args, here = session.config.args, session.config.invocation_params.dir
+        paths = {arg: Path(os.path.normpath(here / arg)) for arg in args}
+        folders = set(paths.values())
+        if pytest.version_tuple < (9,):
+            args[:] = [arg for arg in args if folders.isdisjoint(paths[arg].parents)]
+
     def collect_task(self, folder: SealedFolder) -> Iterable[TaskFile]:
         task = self._run.task(folder.path)
         node_id = folder.task_id

@@ -1,5 +1,6 @@
 """What the fixtures do, in whichever process runs the item."""
 
+import threading
 import warnings
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
@@ -40,10 +41,17 @@ def _state(item: pytest.Item) -> _ItemState:
     return item.stash.setdefault(_STATE, _ItemState())
 
 
+def _remove(environments: list[Environment]) -> None:
+    for environment in reversed(environments):
+        with suppress(TrialError):  # What the engine cannot remove now is tried again at exit.
+            environment.stop()
+
+
 class Execution:
     def __init__(self, run: Run, planner: Planner) -> None:
         self._run = run
         self._planner = planner
+        self._removal: threading.Thread | None = None
 
     def task(self, item: pytest.Item) -> Task:
         if isinstance(item, TrialItem):
@@ -76,11 +84,30 @@ class Execution:
             yield start
         finally:
             state = _state(item)
-            for environment in reversed(made):
-                if self._run.settings.keep and state.failed and (how := environment.keep()):
-                    state.kept.append(how)
-                with suppress(TrialError):  # What the engine cannot remove now is tried at exit.
-                    environment.stop()
+            if self._run.settings.keep and state.failed:
+                state.kept += filter(None, (environment.keep() for environment in made))
+            self._await_removal()
+            if isinstance(item, TrialItem) and state.scored:
+                # Removal is mostly waiting, which the next trial's start can fill.
+                self._removal = threading.Thread(target=_remove, args=[made])
+                self._removal.start()
+            else:
+                _remove(made)
+
+    def _await_removal(self) -> None:
+        if self._removal:
+            self._removal.join()
+
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if not isinstance(item, TrialItem):
+            self._await_removal()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self) -> Generator[None, object, object]:
+        try:
+            return (yield)
+        finally:
+            self._await_removal()
 
     def environment(
         self, item: pytest.Item, task: Task, factory: EnvironmentFactory

@@ -175,7 +175,10 @@ def _is_private(subnet: str) -> bool:
         network = ipaddress.ip_network(subnet, strict=False)
     except ValueError:
         return False
-    return network.is_private and not (network.is_link_local or network.is_loopback)
+    ends = (network.network_address, network.broadcast_address)
+    # Older Pythons call a range private if its two ends are.
+    is_private = network.prefixlen >= 7 and all(end.is_private for end in ends)
+    return is_private and not (network.is_link_local or network.is_loopback)
 
 
 def _set_keys(table: Model, **defaults: str) -> set[str]:
