@@ -195,3 +195,12 @@ def test_a_small_drop_is_found_in_ten_thousand_trials():
     before, after = (job({f"t{i}": coins(rng, p, 5) for i in range(2000)}) for p in (0.7, 0.67))
     assert outcome(after, "no-regression", before) == "failed"
     assert outcome(before, "no-regression", after) == "passed"
+
+
+def test_holm_lowers_the_bar_once_a_task_has_dropped():
+    def collapse(trials):
+        return Scores([1] * trials, [0] * trials)
+
+    # p is 1/70 for four trials: above half of the tasks' 2.5%, but below all of it.
+    assert list(find_drops({"a": collapse(6), "b": collapse(4)}).tasks) == ["a", "b"]
+    assert not find_drops({"a": collapse(4), "b": collapse(4)}).tasks
