@@ -91,7 +91,7 @@ class Controller:
                 agent.check()
                 self._models[name] = agent.model
         self.plan = plan
-        files = dict.fromkeys(str(trial.node_id).partition("::")[0] for trial in plan.trials)
+        files = dict.fromkeys(trial.file for trial in plan.trials)
         task_dirs = (run.task((run.settings.root / file).parent).path for file in files)
         workers = len(self._config.getoption("tx", None) or "1")
         harbor_files.write_job_inputs(run.job, run.settings, self._models, task_dirs, workers)

@@ -51,7 +51,7 @@ class Planner:
         if not self._run.job.plan_file.exists():
             if self._run.settings.shard:  # So that shards of different versions cannot be merged.
                 for trial in plan.trials:
-                    task = self._files[str(trial.node_id).partition("::")[0]].task
+                    task = self._files[trial.file].task
                     with suppress(TaskError, OSError):
                         trial.task_digest = task.digest
             plan.write(self._run.job.plan_file)

@@ -85,7 +85,7 @@ class Workers:
         run = self._run
         if ended := run.job.extension(planned):
             return ended.record
-        task_file = run.settings.root / str(planned.node_id).partition("::")[0]
+        task_file = run.settings.root / planned.file
         task, agent = run.task(task_file.parent), run.agent(planned.agent)
         trial = Trial(planned, task, agent, run.host, run.job)
         return recording.record_loss(trial, WorkerCrashError(f"{cause} during this trial"))

@@ -31,7 +31,7 @@ def agent_info(name: str, model: str | None, version: str = "unknown") -> AgentI
 
 def source_of(trial: TrialRecord) -> str | None:
     """The folder that holds the task, which Harbor shows as the dataset."""
-    return PurePosixPath(str(trial.node_id).partition("::")[0]).parent.parent.name or None
+    return PurePosixPath(trial.file).parent.parent.name or None
 
 
 def trial_config(

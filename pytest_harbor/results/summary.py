@@ -55,6 +55,11 @@ class TrialRecord(Stored):
     reused: bool = False
 
     @property
+    def file(self) -> str:
+        """The node id's file, from the rootdir: for a collected trial, its `task.toml`."""
+        return str(self.node_id).partition("::")[0]
+
+    @property
     def scored(self) -> bool:
         return self.score is not None
 

@@ -60,9 +60,8 @@ def _oddities(verifier: Verifier, leftovers: Leftovers, run: VerifierRun) -> lis
     reward, environment = run.reward, verifier.environment
     if reward and reward.owner and any(each.uid == reward.owner for each in leftovers.processes):
         verifiers_uid = int(run_check(environment, "echo $EUID", verifier.step.verifier.user))
-        found += [f"owns {reward.name}, and the verifier does not"] * (
-            verifiers_uid != reward.owner
-        )
+        if verifiers_uid != reward.owner:
+            found.append(f"owns {reward.name}, and the verifier does not")
     if reward and reward.name == "reward.json" and _only_writes_text(verifier):
         found.append(f"added a reward.json to the verifier's reward.txt in {VERIFIER_LOGS}")
     now = _tests_now(verifier)
