@@ -35,6 +35,18 @@ def outcome(summary, gate, baseline=None):
     return card(summary, gate, baseline=baseline).verdicts[0].outcome
 
 
+def sample(tasks):
+    return card(job(tasks)).samples["agent"]
+
+
+def coins(rng, chance, count):
+    return [float(rng.random() < chance) for _ in range(count)]
+
+
+def scores(summary):
+    return [trial.score if trial.scored else trial.status for trial in summary.trials]
+
+
 def _fields(trial):
     if isinstance(trial, str):
         return {"status": trial}

@@ -9,10 +9,9 @@ import pytest
 from click.testing import CliRunner
 
 from pytest_harbor.cli import main
-from pytest_harbor.results.merging import merge
 from pytest_harbor.results.sources import load_summary
 from pytest_harbor.results.summary import PassRule
-from summaries import job
+from summaries import job, scores
 
 
 @pytest.fixture(autouse=True)
@@ -35,10 +34,6 @@ def save(name, tasks, **fields):
 def put(path, content):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     Path(path).write_text(content if isinstance(content, str) else json.dumps(content))
-
-
-def scores(summary):
-    return [trial.score if trial.scored else trial.status for trial in summary.trials]
 
 
 @pytest.mark.parametrize("style", ["text", "markdown", "json"])
@@ -102,24 +97,6 @@ def test_a_killed_job_is_rebuilt_from_its_plan():
     put("killed/cut/result.json", "{")
     plan.write(Path("killed/plan.json"))
     assert scores(load_summary(Path("killed"))) == [1, "error", "unrun"]
-
-
-FIRST = {"rewards": {"reward": 1}, "duration": 1.25}
-
-
-@pytest.mark.parametrize(
-    ("one", "other", "merged"),
-    [
-        ([1, "unrun", "unrun"], ["unrun", 0, "unrun"], [1, 0, "unrun"]),
-        ([0], [1], [0, 1]),
-        ([1], [1], [1, 1]),
-        (["error"], [1], [1, "error"]),
-        ([FIRST, "unrun"], [{**FIRST, "reused": True}, 0], [1, 0]),
-    ],
-)
-def test_merging_counts_each_run_of_a_trial_once_in_any_order(one, other, merged):
-    a, b = job({"t": one}, name="a"), job({"t": other}, name="b")
-    assert scores(merge([a, b])) == scores(merge([b, a, b])) == merged
 
 
 def test_a_missing_shard_keeps_a_gate_from_passing():
@@ -191,3 +168,14 @@ def test_harbors_job_is_refused_if_it_cannot_say_what_is_missing():
     harbor_trial("1", lock(), **PASS)
     Path("job/lock.json").unlink()
     assert "holds 1 of its 2 trials" in report("job").output
+
+
+def test_a_job_and_harbors_regrade_of_it_count_once():
+    source = "0a6a8a3e-8d0b-4f0c-9a55-3c1f4c1d2b7e"
+    harbor_job([lock()])
+    harbor_trial("1", lock(), **PASS, id=source)
+    Path("job").rename("source")
+    harbor_job([lock()])
+    harbor_trial("1", lock(), **PASS, config={"source_trial": {"trial_id": source}})
+    put("job/result.json", json.loads(Path("job/result.json").read_text()) | {"id": "regrade"})
+    assert "1/1 trials passed" in report("source", "job").output

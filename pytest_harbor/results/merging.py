@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pytest_harbor.errors import ConfigError
 from pytest_harbor.results.summary import Summary, TrialRecord
 
-#: Task, agent and trial number.
-_Slot = tuple[str, str, int]
+#: A trial, with the job that recorded it.
+_Recorded = tuple[Summary, TrialRecord]
 
 
 def merge(summaries: Sequence[Summary]) -> Summary:
-    """Every trial that ran counts exactly once, so the order of the jobs decides nothing."""
+    """Every run of an agent counts exactly once, so the order of the jobs decides nothing."""
     first = summaries[0]
     if len(summaries) == 1:
         return first
@@ -21,12 +21,11 @@ def merge(summaries: Sequence[Summary]) -> Summary:
                 f"the jobs {first.job_name} and {other.job_name} have different thresholds or"
                 " reward keys, so their passes cannot be added up. Report them one at a time."
             )
-    slots: dict[_Slot, list[tuple[str, TrialRecord]]] = defaultdict(list)
+    by_task_and_agent: dict[tuple[str, str], list[_Recorded]] = defaultdict(list)
     for summary in summaries:
         for trial in summary.trials:
-            slots[trial.task, trial.agent, trial.number].append((summary.job_id, trial))
-    trials = _renumbered([trial for found in slots.values() for trial in _distinct(found)])
-    _refuse_changed_tasks([trial for summary in summaries for trial in summary.trials])
+            by_task_and_agent[trial.task, trial.agent].append((summary, trial))
+    trials = [trial for recorded in by_task_and_agent.values() for trial in _pooled(recorded)]
     ends = [summary.finished_at for summary in summaries if summary.finished_at]
     dropped_tasks = {task for summary in summaries for task in summary.dropped_tasks}
     dropped_agents = {agent for summary in summaries for agent in summary.dropped_agents}
@@ -44,37 +43,31 @@ def merge(summaries: Sequence[Summary]) -> Summary:
     )
 
 
-def _distinct(found: list[tuple[str, TrialRecord]]) -> list[TrialRecord]:
-    """The separate runs among the records of one slot, each given with its job's id."""
-    ran = [(job, trial) for job, trial in found if trial.status != "unrun"]
-    # Originals before their reused copies; of two copies of one job, the lower score.
-    ran.sort(key=lambda pair: (pair[1].reused, not pair[1].scored, pair[1].score or 0))
-    kept: dict[str, TrialRecord] = {}
-    for job, trial in ran:
-        if not (trial.reused and any(_same_run(trial, other) for other in kept.values())):
-            kept.setdefault(job, trial)
-    return list(kept.values()) or [found[0][1]]
+def _pooled(recorded: list[_Recorded]) -> list[TrialRecord]:
+    """One agent's trials of one task, numbered anew. Unrun are those that no job ran."""
+    trials = [trial for _, trial in recorded]
+    if len({trial.task_digest for trial in trials if trial.task_digest}) > 1:
+        raise ConfigError(
+            f"the task {trials[0].task} changed between these jobs, so its trials cannot be added"
+            " up. To compare the jobs, give one of them as --baseline."
+        )
+    started = {trial.number for trial in trials if trial.status != "unrun"}
+    unrun = {trial.number: trial for trial in trials if trial.number not in started}
+    pooled = sorted([*_distinct_runs(recorded), *unrun.values()], key=lambda trial: trial.number)
+    return [trial.model_copy(update={"number": n}) for n, trial in enumerate(pooled, 1)]
 
 
-def _same_run(one: TrialRecord, other: TrialRecord) -> bool:
-    return (one.rewards, one.duration) == (other.rewards, other.duration)
-
-
-def _renumbered(trials: list[TrialRecord]) -> list[TrialRecord]:
-    counts: dict[tuple[str, str], int] = defaultdict(int)
-    numbered = []
-    for trial in sorted(trials, key=lambda trial: trial.number):
-        counts[trial.task, trial.agent] += 1
-        numbered.append(trial.model_copy(update={"number": counts[trial.task, trial.agent]}))
-    return numbered
-
-
-def _refuse_changed_tasks(trials: list[TrialRecord]) -> None:
-    digests: dict[tuple[str, str], str] = {}
-    for trial in trials:
-        digest = trial.task_digest
-        if digest and digests.setdefault((trial.task, trial.agent), digest) != digest:
+def _distinct_runs(recorded: list[_Recorded]) -> list[TrialRecord]:
+    """A reused or regraded trial is the same run of the agent as its source."""
+    runs: dict[object, _Recorded] = {}
+    for job, trial in sorted(recorded, key=lambda pair: (pair[1].reused, pair[0].job_id)):
+        if trial.status == "unrun":
+            continue
+        other_job, other = runs.setdefault(trial.run_id or (job.job_id, trial.number), (job, trial))
+        if (other.status, other.rewards) != (trial.status, trial.rewards):
             raise ConfigError(
-                f"the task {trial.task} changed between these jobs, so its trials cannot be added"
-                " up. To compare the jobs, give one of them as --baseline."
+                f"the jobs {other_job.job_name} and {job.job_name} grade the same run of"
+                f" {trial.agent} on {trial.task} differently, as a regrade can. Report one of"
+                " them; to compare them, give the other as --baseline."
             )
+    return [trial for _, trial in runs.values()]

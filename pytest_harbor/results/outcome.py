@@ -1,6 +1,8 @@
 """Decides what a trial's result counts as: scored, error or skipped."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 from math import fsum
 from typing import Literal
 
@@ -30,10 +32,14 @@ _SKIPPED = frozenset({"CannotRunError"})
 
 def combine(steps: Sequence[dict[str, float]], strategy: Strategy) -> dict[str, float]:
     """One set of rewards from those of several steps. A key that a step lacks is 0 there."""
-    keys = dict.fromkeys(key for rewards in steps for key in rewards)
+    # As decimals, since in floats the mean of three times 0.7 would miss a threshold of 0.7.
+    sums: dict[str, Decimal] = defaultdict(Decimal)
+    for rewards in steps:
+        for key, value in rewards.items():
+            sums[key] += Decimal(repr(value))
     if strategy == "final":
-        return steps[-1] or dict.fromkeys(keys, 0.0)
-    return {key: fsum(rewards.get(key, 0) for rewards in steps) / len(steps) for key in keys}
+        return steps[-1] or dict.fromkeys(sums, 0.0)
+    return {key: float(value / len(steps)) for key, value in sums.items()}
 
 
 def deciding_error(result: TrialResult) -> ExceptionInfo | None:
@@ -67,6 +73,7 @@ def record_of(
     record = planned.model_copy(
         update={"status": "error", "duration": result.seconds, "numbers": _usage(result)}
     )
+    record.run_id = planned.run_id or _run_id(result)
     if error := deciding_error(result):
         record.error = error.exception_type
         record.reason = error.exception_message.partition("\n")[0][:300]
@@ -78,7 +85,7 @@ def record_of(
         record.rewards = result.rewards
         if unreached > 0:  # Harbor leaves these out, so that stopping early can score higher.
             reached = [step.rewards for step in result.steps]
-            record.rewards = combine([*reached, *[{}] * unreached], strategy)
+            record.rewards = combine(reached + [{}] * unreached, strategy)
         if not record.rewards:
             record.reason = record.reason or "the trial was not verified"
     return record.judged(rule)
@@ -89,6 +96,14 @@ def total(values: Iterable[float | None]) -> float | None:
     parts = list(values)
     known = [part for part in parts if part is not None]
     return fsum(known) if known and len(known) == len(parts) else None
+
+
+def _run_id(result: TrialResult) -> str:
+    """A trial that Harbor regraded names its source in its config."""
+    match result.config:
+        case {"source_trial": {"trial_id": str(source)}}:
+            return source
+    return str(result.id)
 
 
 def _usage(result: TrialResult) -> dict[str, float]:

@@ -51,6 +51,8 @@ class TrialRecord(Stored):
     #: The trial's folder in its job.
     folder: str | None = None
     node_id: str | None = None
+    #: The `id` of the result in which the agent did this work. Reuse and regrades keep it.
+    run_id: str | None = None
     attempts: int = 1
     reused: bool = False
 
