@@ -1,14 +1,13 @@
 """The report as JSON, for programs. docs/gates.md describes the fields."""
 
 import json
-from math import isfinite
 
 from pytest_harbor.reports.explanation import explain
-from pytest_harbor.reports.figures import decimal
+from pytest_harbor.reports.figures import finite
 from pytest_harbor.results.summary import TrialRecord
 from pytest_harbor.scoring.baseline import Comparison
 from pytest_harbor.scoring.confidence import confidence
-from pytest_harbor.scoring.interval import End, Interval
+from pytest_harbor.scoring.interval import Interval
 from pytest_harbor.scoring.metrics import Metric, Sample
 from pytest_harbor.scoring.scorecard import Scorecard
 from pytest_harbor.scoring.verdicts import Finding
@@ -90,7 +89,7 @@ def _finding(finding: Finding) -> Json:
     if regression := finding.regression:
         cases = {"low": regression.at_worst, "high": regression.at_best}
         found["p_value"] = {end: drops and drops.overall_p for end, drops in cases.items()}
-        found["detectable_drop"] = regression.detectable and _float(regression.detectable)
+        found["detectable_drop"] = regression.detectable and finite(regression.detectable)
     return found
 
 
@@ -104,9 +103,4 @@ def _counts(trials: list[TrialRecord]) -> Json:
 
 
 def _interval(value: Interval) -> Json:
-    return {"low": _float(value.low), "high": _float(value.high)}
-
-
-def _float(end: End) -> float | None:
-    value = float(decimal(end))
-    return value if isfinite(value) else None
+    return {"low": finite(value.low), "high": finite(value.high)}

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator
 from math import fsum
 from typing import NamedTuple
 
-from pytest_harbor.reports.explanation import explain, headline, left_out
+from pytest_harbor.reports.explanation import explain, headline, left_out, why_unscored
 from pytest_harbor.reports.figures import UNKNOWN, count, duration, limits, listing, span
 from pytest_harbor.results.summary import Summary, TrialRecord
 from pytest_harbor.scoring.baseline import Comparison
 from pytest_harbor.scoring.confidence import confidence, task_confidence
+from pytest_harbor.scoring.interval import Interval
 from pytest_harbor.scoring.metrics import MEAN, Metric, Sample, number_keys
 from pytest_harbor.scoring.scorecard import Scorecard, pass_metrics
 
@@ -61,7 +62,7 @@ def _agent(card: Scorecard, sample: Sample, most_rows: int | None) -> Section:
             f" {len(missed) - len(tasks)} that did not. `pytest-harbor report` lists them all."
         )
     if unscored:
-        causes = Counter(trial.error or trial.status for trial in unscored).most_common()
+        causes = Counter(map(why_unscored, unscored)).most_common()
         named = listing([f"{amount} {cause}" for cause, amount in causes], 6)
         notes.append(f"Unscored: {named}. A range spans what these could have given.")
     tables = [_task_table(sample, tasks)] if tasks else []
@@ -70,7 +71,7 @@ def _agent(card: Scorecard, sample: Sample, most_rows: int | None) -> Section:
 
 def _task_table(sample: Sample, tasks: list[str]) -> Table:
     def measured(metric: Metric) -> Callable[[str], str]:
-        return lambda task: span(sample.of_task(metric, task))
+        return lambda task: span(sample.per_task(metric)[task])
 
     columns: dict[str, Callable[[str], str]] = {
         "passed": lambda task: _passes(sample.tasks[task]),
@@ -106,18 +107,16 @@ def _comparison(card: Scorecard, comparison: Comparison, most_rows: int | None) 
     parts: list[str | Table] = []
     if comparison.shared:
         rows = [
-            [str(metric), span(before.overall(metric)), span(after.overall(metric)), change]
+            _change_row(str(metric), before.overall(metric), after.overall(metric))
             for metric in card.metrics(before, after)
-            for change in [span(comparison.overall(metric), sign="+")]
         ]
         unscored = [sum(not trial.scored for trial in side.trials) for side in (before, after)]
         rows.append(["unscored trials", *map(str, unscored), f"{unscored[1] - unscored[0]:+}"])
         parts.append(Table(["metric", "before", "after", "change"], rows))
     for label, tasks in ("worse", comparison.worse), ("better", comparison.better):
         rows = [
-            [task, *(span(side.per_task(MEAN)[task]) for side in (before, after)), change]
+            _change_row(task, before.per_task(MEAN)[task], after.per_task(MEAN)[task])
             for task in tasks[:most_rows]
-            for change in [span(comparison.per_task(MEAN)[task], sign="+")]
         ]
         if rows:
             parts.append(Table([f"{label} mean", "before", "after", "change"], rows))
@@ -131,6 +130,10 @@ def _comparison(card: Scorecard, comparison: Comparison, most_rows: int | None) 
         if tasks:
             parts.append(f"{label}: {listing(tasks, most_rows)}.")
     return Section(f"{after.agent} against {before.agent}{source}: {shared}", parts)
+
+
+def _change_row(name: str, before: Interval, after: Interval) -> list[str]:
+    return [name, span(before), span(after), span(after.minus(before), signed=True)]
 
 
 def _job_notes(summary: Summary, *, gated: bool) -> Iterator[str]:

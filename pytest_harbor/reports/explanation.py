@@ -11,6 +11,7 @@ from pytest_harbor.scoring.scorecard import Scorecard
 from pytest_harbor.scoring.verdicts import Finding, Verdict
 
 _NAMED = 8
+_RELATIONS = {"passed": "meets", "failed": "misses", "inconclusive": "may or may not meet"}
 
 
 def headline(verdict: Verdict) -> str:
@@ -36,6 +37,13 @@ def left_out(summary: Summary) -> list[str]:
     ]
 
 
+def why_unscored(trial: TrialRecord) -> str:
+    """An error's class says enough, but every skip has the same class."""
+    if trial.error and trial.status != "skipped":
+        return trial.error
+    return f"{trial.status} ({trial.reason})" if trial.reason else trial.status
+
+
 def _measurement(gate: Gate, finding: Finding, comparison: Comparison | None) -> str:
     if finding.obstacle:
         return finding.obstacle
@@ -48,16 +56,16 @@ def _measurement(gate: Gate, finding: Finding, comparison: Comparison | None) ->
     if gate.bound is None:
         assert finding.regression is not None
         return f"{_regression(finding, finding.regression)}; {change}"
-    measured = f"{gate.subject} is {_value(gate, gate.bound, finding)}"
-    relation = {"passed": "meets", "failed": "misses", "inconclusive": "may or may not meet"}
-    return (
-        f"{measured}{' on the worst task' * gate.each}, which {relation[finding.outcome]}"
-        f" {gate.bound.operator} {gate.bound.text}{change and '; '}{change}"
+    where = " on the worst task" if gate.each else ""
+    sentence = (
+        f"{gate.subject} is {_value(gate, gate.bound, finding)}{where},"
+        f" which {_RELATIONS[finding.outcome]} {gate.bound.operator} {gate.bound.text}"
     )
+    return f"{sentence}; {change}" if change else sentence
 
 
 def _value(gate: Gate, bound: Bound, finding: Finding) -> str:
-    text = span(finding.value, [bound.number], "+" * gate.delta)
+    text = span(finding.value, [bound.number], signed=gate.delta)
     return text.replace(">=", "at least ").replace("<=", "at most ").replace("?", "unknown")
 
 
@@ -69,7 +77,7 @@ def _regression(finding: Finding, regression: Regression) -> str:
         )
     assert regression.at_best is not None
     overall_p, overall, tasks = regression.at_best
-    places = [f"overall (p = {overall_p:.2g})"] * overall
+    places = [f"overall (p = {overall_p:.2g})"] if overall else []
     places += [f"in {task} (p = {p:.2g})" for task, p in tasks.items()]
     return f"regression {listing(places, _NAMED)}"
 
@@ -79,7 +87,7 @@ def _causes(gate: Gate, finding: Finding) -> list[str]:
     if finding.tasks:
         near = [gate.bound.number if gate.bound else 0]
         named = [
-            f"{task} ({span(value, near, '+' * gate.delta)})"
+            f"{task} ({span(value, near, signed=gate.delta)})"
             for task, value in islice(finding.tasks.items(), _NAMED)
         ]
         lines.append(f"Worst first: {listing(named, _NAMED, len(finding.tasks))}.")
@@ -96,4 +104,4 @@ def _causes(gate: Gate, finding: Finding) -> list[str]:
 def _gap(trial: TrialRecord, gate: Gate) -> str:
     if trial.scored:
         return f"no {gate.metric.key}"
-    return f"unscored: {trial.error or trial.status}"
+    return f"unscored: {why_unscored(trial)}"

@@ -3,23 +3,29 @@
 from collections.abc import Sequence
 from decimal import Decimal
 from fractions import Fraction
-from math import inf
+from math import ceil, floor, inf, isfinite
 
 from pytest_harbor.scoring.interval import End, Interval
 
 UNKNOWN = "?"
 
 
-def decimal(value: End) -> Decimal:
+def _decimal(value: End) -> Decimal:
     """Unlike `float`, this cannot overflow."""
     if isinstance(value, float):
         return Decimal(value)
     return Decimal(value.numerator) / value.denominator
 
 
+def finite(value: End) -> float | None:
+    """For JSON, which has no infinity."""
+    amount = float(_decimal(value))
+    return amount if isfinite(amount) else None
+
+
 def number(value: End, near: Sequence[Fraction | int] = (0, 1), sign: str = "") -> str:
     """Two decimals, or as many as keep 0.7999 from reading as a bound of 0.8 that it misses."""
-    amount = decimal(value)
+    amount = _decimal(value)
     if not amount.is_finite() or abs(amount) >= 10**12:
         return f"{amount:{sign}.3g}"
     for places in (0 if abs(amount) >= 1000 else 2, *range(3, 7)):
@@ -30,11 +36,13 @@ def number(value: End, near: Sequence[Fraction | int] = (0, 1), sign: str = "") 
     return f"{amount.normalize():{sign}.17g}"
 
 
-def span(value: Interval | None, near: Sequence[Fraction | int] = (0, 1), sign: str = "") -> str:
+def span(
+    value: Interval | None, near: Sequence[Fraction | int] = (0, 1), *, signed: bool = False
+) -> str:
     """One number, or the range that missing evidence leaves. Unknown never reads as 0."""
     if value is None or (value.high == inf and value.low in (0, -inf)):
         return UNKNOWN
-    low, high = (number(end, near, sign) for end in value)
+    low, high = (number(end, near, "+" if signed else "") for end in value)
     if value.high == inf:
         return f">={low}"
     if value.low == -inf:
@@ -46,7 +54,7 @@ def limits(value: Interval | None) -> str:
     """A confidence interval, rounded outwards so that what is shown still covers."""
     if value is None:
         return ""
-    return f"{value.low * 100 // 1 / 100:.2f}..{-(-value.high * 100 // 1) / 100:.2f}"
+    return f"{floor(value.low * 100) / 100:.2f}..{ceil(value.high * 100) / 100:.2f}"
 
 
 def duration(seconds: float) -> str:
@@ -57,7 +65,7 @@ def duration(seconds: float) -> str:
 
 
 def count(amount: int, noun: str) -> str:
-    return f"{amount} {noun}{'s' * (amount != 1)}"
+    return f"1 {noun}" if amount == 1 else f"{amount} {noun}s"
 
 
 def listing(items: Sequence[str], most: int | None, total: int | None = None) -> str:

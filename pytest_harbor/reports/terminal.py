@@ -39,8 +39,9 @@ def columns(text: str) -> int:
 
 
 def _table(table: Table, width: int) -> Iterator[str]:
-    names = [one_line(row[0]) for row in (table.header, *table.rows)]
-    figures = {cells[0]: cells for cells in list(zip(table.header, *table.rows, strict=True))[1:]}
+    name_column, *figure_columns = zip(table.header, *table.rows, strict=True)
+    names = [one_line(name) for name in name_column]
+    figures = {cells[0]: cells for cells in figure_columns}
     widths = {title: max(map(len, cells)) for title, cells in figures.items()}
     longest = max(map(columns, names))
 
@@ -72,4 +73,4 @@ def _wrap(text: str, width: int, indent: str) -> list[str]:
             if columns(lines[-1] + piece) > room:
                 lines.append("")
             lines[-1] += piece
-    return [indent + _INDENT * (number > 0) + line for number, line in enumerate(lines)]
+    return [indent + lines[0], *(indent + _INDENT + line for line in lines[1:])]

@@ -33,7 +33,7 @@ def confidence(sample: Sample, metric: Metric) -> Confidence | None:
 def task_confidence(sample: Sample, task: str, metric: Metric) -> Interval | None:
     if not _is_share(sample, metric):
         return None
-    return clopper_pearson(sample.of_task(metric, task), len(sample.tasks[task]) // metric.k)
+    return clopper_pearson(sample.per_task(metric)[task], len(sample.tasks[task]) // metric.k)
 
 
 def clopper_pearson(share: Interval, draws: int) -> Interval:

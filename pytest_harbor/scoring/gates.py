@@ -57,11 +57,12 @@ class Gate(NamedTuple):
     def __str__(self) -> str:
         if self.bound is None:
             return "no-regression"
-        return f"{'each ' * self.each}{self.subject}{self.bound.operator}{self.bound.text}"
+        text = f"{self.subject}{self.bound.operator}{self.bound.text}"
+        return f"each {text}" if self.each else text
 
     @property
     def subject(self) -> str:
-        if self.bound is None or not self.delta:
+        if not self.delta:
             return str(self.metric)
         # `delta(tool_calls)` is the usual way to write `delta(mean(tool_calls))`.
         short = self.metric.key and _metric(self.metric.key, in_delta=True) == self.metric

@@ -89,10 +89,10 @@ class Sample:
 
     def per_task(self, metric: Metric) -> dict[str, Interval]:
         if metric not in self._measured:
-            self._measured[metric] = {task: self.of_task(metric, task) for task in self.tasks}
+            self._measured[metric] = {task: self._of_task(metric, task) for task in self.tasks}
         return self._measured[metric]
 
-    def of_task(self, metric: Metric, task: str) -> Interval:
+    def _of_task(self, metric: Metric, task: str) -> Interval:
         trials = self.tasks[task]
         if metric.counts_passes:
             passed = sum(trial.passed for trial in trials)

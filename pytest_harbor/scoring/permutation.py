@@ -48,11 +48,10 @@ def _urns(tasks: Sequence[Scores]) -> list[_Urn]:
     spread = []
     for task in tasks:
         # Drawing the smaller side is quicker, and a low `after` is a high `before`.
-        sign, drawn, rest = (
-            (1, task.after, task.before)
-            if len(task.after) <= len(task.before)
-            else (-1, task.before, task.after)
-        )
+        if len(task.after) <= len(task.before):
+            sign, drawn, rest = 1, task.after, task.before
+        else:
+            sign, drawn, rest = -1, task.before, task.after
         # Noise in a float's last digits is no drop. Scaling down keeps differences finite.
         values = [sign * round(score, 9) / 8 for score in (*drawn, *rest)]
         lowest, weight = min(values), task.weight

@@ -42,8 +42,9 @@ class Regression(NamedTuple):
 
 def look_for_regression(comparison: Comparison) -> Regression:
     best, worst = _scores(comparison, favour=True), _scores(comparison, favour=False)
-    at_best = find_drops(best) if best else None
-    at_worst = at_best if worst == best else find_drops(worst) if worst else None
+    at_best = at_worst = find_drops(best) if best else None
+    if worst != best:
+        at_worst = find_drops(worst) if worst else None
     return Regression(at_best, at_worst, _detectable_drop(comparison))
 
 

@@ -75,7 +75,8 @@ class Scorecard:
         keys = number_keys(trial for sample in samples for trial in sample.trials)
         metrics = [MEAN, Metric("pass@"), *pass_metrics(most)]
         metrics += [Metric("mean", key) for key in keys]
-        metrics += [Metric("sum", "cost")] * ("cost" in keys)
+        if "cost" in keys:
+            metrics.append(Metric("sum", "cost"))
         metrics += [gate.metric for gate in self.gates if gate.metric.k <= most]
         return list(dict.fromkeys(metrics))
 

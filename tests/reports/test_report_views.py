@@ -151,3 +151,10 @@ def test_the_step_summary_is_added_to_and_stays_within_githubs_limit(tmp_path, m
 def test_a_step_summary_that_cannot_be_written_is_only_told(tmp_path, monkeypatch):
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path))
     assert "could not be added" in step_summary.append(card(job({"a": [1]})))
+
+
+def test_a_skip_is_reported_with_its_reason():
+    skip = {"status": "skipped", "error": "CannotRunError", "reason": "the budget of $1 is spent"}
+    report = text(card(job({"a": [1, skip, skip]}), "mean>=1"))
+    assert "Unscored: 2 skipped (the budget of $1 is spent)." in report
+    assert "a #2 (unscored: skipped (the budget of $1 is spent))" in report

@@ -79,7 +79,9 @@ class Report:
 
     def _trial(self, trial: TrialRecord) -> Json:
         rerun = _rerun_command(trial, audit=self._audit is not None)
-        return trial.model_dump(exclude={"task_digest"}, exclude_none=True) | {"rerun": rerun}
+        return trial.model_dump(exclude={"task_digest", "run_id"}, exclude_none=True) | {
+            "rerun": rerun
+        }
 
     def _mutants(self) -> Iterator[TrialRecord]:
         """An audit's check can run more trials than the one that the summary has for it."""
@@ -117,9 +119,9 @@ def _rerun_command(trial: TrialRecord, *, audit: bool) -> str | None:
     if trial.node_id is None:
         return None
     # pytest would take the first for an option, and the second for a file of arguments.
-    target = "./" * trial.node_id.startswith(("-", "@")) + trial.node_id
+    target = f"./{trial.node_id}" if trial.node_id.startswith(("-", "@")) else trial.node_id
     mode = "--harbor-audit" if audit else f"--harbor-agent={trial.agent}"
-    count = [f"--harbor-trials={trial.number}"] * (trial.number > 1)
+    count = [f"--harbor-trials={trial.number}"] if trial.number > 1 else []
     if trial.node_id.startswith("harbor-datasets/"):  # No such path exists to be an argument.
         *_, task, item = trial.node_id.split("/")
         return shlex.join(["pytest", "-k", f"{task} and {item.partition('::')[2]}", mode, *count])

@@ -1,11 +1,10 @@
 """Finds the jobs in a folder, and makes the page that lists and charts them."""
 
 from collections import Counter
-from math import isfinite
 from pathlib import Path
 
 from pytest_harbor.errors import ConfigError
-from pytest_harbor.reports.figures import decimal, span
+from pytest_harbor.reports.figures import finite, span
 from pytest_harbor.reports.folder import Folder
 from pytest_harbor.reports.html.page import Json, block, page
 from pytest_harbor.reports.html.report import stored_judgement
@@ -73,7 +72,6 @@ def _agent(sample: Sample) -> Json:
     values = []
     for metric in _CHARTED.values():
         value = sample.overall(metric)
-        low, high = (end if isfinite(end) else None for end in map(float, map(decimal, value)))
-        values.append({"text": span(value), "low": low, "high": high})
+        values.append({"text": span(value), "low": finite(value.low), "high": finite(value.high)})
     outcomes = Counter(trial.status for trial in sample.trials)
     return {"name": sample.agent, "outcomes": outcomes, "values": values}
