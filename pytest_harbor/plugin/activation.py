@@ -10,6 +10,7 @@ from pytest_harbor.plugin.collector import Collector
 from pytest_harbor.plugin.configuration import read_settings
 from pytest_harbor.plugin.execution import Execution
 from pytest_harbor.plugin.fixtures import EXECUTION
+from pytest_harbor.plugin.item_state import ItemReports
 from pytest_harbor.plugin.planning import Planner
 from pytest_harbor.plugin.run import Run, usage_errors
 from pytest_harbor.plugin.shield import COLLECT_TASK
@@ -49,5 +50,6 @@ def activate(config: pytest.Config) -> None:
     config.stash[EXECUTION] = execution
     register(collector, "harbor-collector")
     register(planner, "harbor-planner")
-    register(execution, "harbor-execution")
+    register(execution.environments, "harbor-environments")
+    register(ItemReports(run.secrets), "harbor-item-reports")
     config.add_cleanup(interrupts.install())

@@ -18,9 +18,8 @@ class Console:
             return
         with capture.global_and_fixture_disabled() if capture else nullcontext():
             terminal.ensure_newline()
-            if (
-                self._config.get_terminal_writer().width_of_current_line
-            ):  # After xdist's progress dots.
+            # xdist's progress dots leave a line open that pytest does not know of.
+            if self._config.get_terminal_writer().width_of_current_line:
                 terminal.line("")
             terminal.line(f"harbor: {printable(line)}")
             terminal.flush()

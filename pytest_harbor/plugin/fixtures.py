@@ -48,7 +48,7 @@ def harbor_agent(request: pytest.FixtureRequest, _harbor_slot: None) -> Agent:
 @pytest.fixture
 def harbor_env_factory(request: pytest.FixtureRequest) -> Iterator[EnvironmentFactory]:
     """`factory(task)` starts a fresh environment, which is removed at teardown."""
-    with _execution(request).environment_factory(request.node) as factory:
+    with _execution(request).environments.factory(request.node) as factory:
         yield factory
 
 

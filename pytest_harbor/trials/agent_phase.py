@@ -1,26 +1,20 @@
-"""Sets the agent up, runs it on a step, and takes its logs."""
+"""Sets the agent up, and runs it on a step."""
 
 from contextlib import suppress
 from pathlib import Path
 
-from pytest_harbor.agents.base import TRAJECTORY_FILE
 from pytest_harbor.agents.context import AgentContext
 from pytest_harbor.agents.faults import AgentUnusableError
 from pytest_harbor.environments.base import AGENT_LOGS, Environment
 from pytest_harbor.environments.deadline import within
 from pytest_harbor.environments.packing import Parcel
-from pytest_harbor.environments.unpacking import Download
 from pytest_harbor.errors import (
     AgentError,
     AgentSetupTimeoutError,
     AgentTimeoutError,
-    ConfigError,
-    DownloadLimitError,
-    EngineError,
     StepSetupError,
     TrialError,
 )
-from pytest_harbor.results.trajectory import Trajectory
 from pytest_harbor.tasks import files, scripts
 from pytest_harbor.tasks.step import Step
 from pytest_harbor.tasks.task import Task
@@ -37,10 +31,10 @@ _DEFAULT_SKILLS_DIR = "/runtime/skills"
 def context_for(trial: Trial, step: Step) -> AgentContext:
     config, table = trial.agent.config, trial.task.config.environment
     instruction = step.instruction if trial.instruction is None else trial.instruction
-    name, announce = (
-        f"{trial.planned.task} {config.name}-{trial.planned.number}",
-        trial.host.announce,
-    )
+
+    def announce(line: str) -> None:
+        trial.host.announce(f"[{trial.planned.task} {config.name}-{trial.planned.number}] {line}")
+
     return AgentContext(
         task=trial.task,
         step=step,
@@ -49,7 +43,7 @@ def context_for(trial: Trial, step: Step) -> AgentContext:
         variant_servers=config.mcp_servers,
         variables=trial.host.variables,
         skills_dir=table.skills_dir or (_DEFAULT_SKILLS_DIR if config.skills else None),
-        stream=(lambda line: announce(f"[{name}] {line}")) if trial.host.settings.stream else None,
+        stream=announce if trial.host.settings.stream else None,
     )
 
 
@@ -131,46 +125,3 @@ def run(trial: Trial, environment: Environment, context: AgentContext) -> None:
         raise
     finally:
         view.shut()
-
-
-def take_logs(trial: Trial, environment: Environment, source: str, target: Path) -> None:
-    """Copy a folder of logs. What an agent did to it is noted, and costs no result."""
-    download = Download(target, environment.secrets, cut=True)
-    target.mkdir(parents=True, exist_ok=True)
-    try:
-        environment.download(source, download)
-    except FileNotFoundError:
-        trial.log(f"{source} no longer exists")
-    except DownloadLimitError as error:
-        trial.log(f"{source} was copied only in part: {error}")
-    if download.dropped:
-        trial.log(f"left out of {source} as unsafe: {download.dropped[:20]}")
-
-
-def take_trajectory(
-    trial: Trial, environment: Environment, context: AgentContext
-) -> Trajectory | None:
-    """The step's trajectory, whose cost is then counted against the budget."""
-    trajectory = _trajectory(trial, environment, context)
-    cost = trajectory.usage.cost_usd if trajectory else None
-    if cost is not None or not context.is_void:
-        spending.note_cost(trial, cost)
-    return trajectory
-
-
-def _trajectory(trial: Trial, environment: Environment, context: AgentContext) -> Trajectory | None:
-    """The agent's own account if it gives one, else the file that it left in its logs."""
-    path = context.logs_dir / TRAJECTORY_FILE
-    if trajectory := trial.agent.trajectory(context):
-        content = environment.secrets.mask(trajectory.to_json()).encode()
-        if not path.is_dir():
-            path.unlink(missing_ok=True)
-            path.write_bytes(content)
-        with suppress(EngineError):  # If the container is gone, the verifier will say so.
-            environment.write_file(f"{AGENT_LOGS}/{TRAJECTORY_FILE}", content)
-        return trajectory
-    try:
-        return Trajectory.read(path) if path.is_file() else None
-    except ConfigError as error:
-        trial.log(f"cost and tool calls are unknown, since {error}")
-        return None

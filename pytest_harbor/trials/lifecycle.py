@@ -11,7 +11,7 @@ from pytest_harbor.results.outcome import combine
 from pytest_harbor.results.trajectory import Trajectory
 from pytest_harbor.results.trial import Graded, StepResult, Timing, TrialResult, VerifierResult
 from pytest_harbor.tasks.step import Step
-from pytest_harbor.trials import agent_phase, spending, startup
+from pytest_harbor.trials import agent_phase, logs, spending, startup
 from pytest_harbor.trials.artifacts import Artifacts
 from pytest_harbor.trials.faults import describe
 from pytest_harbor.trials.trial import EnvironmentFactory, Trial
@@ -105,10 +105,13 @@ class Attempt:
     def _take_agent_output(
         self, environment: Environment, context: AgentContext, graded: Graded
     ) -> None:
-        agent_phase.take_logs(self.trial, environment, AGENT_LOGS, context.logs_dir)
-        if trajectory := agent_phase.take_trajectory(self.trial, environment, context):
+        logs.take_logs(self.trial, environment, AGENT_LOGS, context.logs_dir)
+        if trajectory := logs.take_trajectory(self.trial, environment, context):
             graded.agent_result = trajectory.usage
             self.trajectories.append(trajectory)
+        cost = graded.agent_result.cost_usd if graded.agent_result else None
+        if cost is not None or not context.is_void:
+            spending.note_cost(self.trial, cost)
 
     def _verify(self, step: Step, graded: Graded, artifacts: Artifacts) -> None:
         trial = self.trial

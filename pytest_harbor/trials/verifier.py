@@ -14,7 +14,7 @@ from pytest_harbor.results.rewards import REWARD_FILES
 from pytest_harbor.tasks import files
 from pytest_harbor.tasks.step import Step
 from pytest_harbor.text import file_tail
-from pytest_harbor.trials.agent_phase import take_logs
+from pytest_harbor.trials.logs import take_logs
 from pytest_harbor.trials.trial import Trial
 
 OUTPUT_FILE = "test-stdout.txt"
