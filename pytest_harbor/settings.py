@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+#: 23 days. A task may ask for `inf`, but the system's waits overflow at 2**31 ms.
+_LONGEST_WAIT_SEC = 2_000_000
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -44,4 +47,4 @@ class Settings:
     keep: bool = False
 
     def scaled(self, timeout_sec: float) -> float:
-        return timeout_sec * self.timeout_multiplier
+        return min(timeout_sec * self.timeout_multiplier, _LONGEST_WAIT_SEC)

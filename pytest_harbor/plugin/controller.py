@@ -129,6 +129,7 @@ class Controller:
         problem = self._store(summary) if trials else None
         # A probe, which is never verified, is recorded as skipped without an error.
         owes_a_score = any(trial.status != "skipped" or trial.error for trial in trials)
+        owes_a_score &= not self._run.settings.audit  # Its checks judge their own evidence.
         if not any(t.scored for t in trials) and (owes_a_score or not self._needs_no_score):
             problem = problem or ("no trial was scored" if trials else "no task was selected")
         if self._run.settings.shard and problem and not self.records and not interrupted:
