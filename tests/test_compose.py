@@ -174,6 +174,21 @@ def test_a_task_cannot_set_variables_that_steer_docker(bench):
         bench.create()
 
 
+@pytest.mark.parametrize("name", ["DOCKER_CONFIG", "LD_PRELOAD", "HOME", "GIT_CONFIG_GLOBAL"])
+def test_nor_can_a_build_argument_with_a_secret(bench, monkeypatch, name):
+    monkeypatch.setenv("API_TOKEN", "from-the-host")
+
+    def identity(arguments):
+        side = f"{{build: {{context: ., args: {arguments}}}}}"
+        bench.write(f"services: {{side: {side}}}", files={"Dockerfile": f"FROM {IMAGE}"})
+        bench.configure(pass_env=("API_TOKEN",))
+        return bench.provider.image_identity(bench.spec())
+
+    assert identity({name: "plain", "GIT_TOKEN": "${API_TOKEN}"})
+    with pytest.raises(errors.TaskError, match=f"argument {name} cannot hold a host variable"):
+        identity({name: "/some/${API_TOKEN}"})
+
+
 def test_every_image_is_built_once_and_counts_for_the_identity(bench):
     files = {
         "../task.toml": "",

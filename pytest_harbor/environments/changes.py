@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from pytest_harbor import limits
 from pytest_harbor.environments.base import AGENT_LOGS
 from pytest_harbor.environments.container import Container
+from pytest_harbor.environments.packing import Parcel
 from pytest_harbor.errors import CannotRunError
 
 #: How much content `read_files` holds. The largest files go without.
@@ -93,11 +94,7 @@ def changes(before: Mapping[str, File], after: Mapping[str, File]) -> dict[str, 
 
 def read_files(container: Container, files: Files) -> dict[str, File | None]:
     """`files`, with the content of those that are there and fit in `MOST_BYTES`."""
-    found, wanted, room = dict(files), {}, MOST_BYTES
-    present = [(path, file) for path, file in files.items() if file and not file.is_folder]
-    for path, file in sorted(present, key=lambda pair: pair[1].size):
-        if (room := room - file.size) >= 0:
-            wanted[f".{path}"] = file
+    found, wanted = dict(files), _smallest(files)
     if not wanted:
         return found
     # tar fails if a file has gone since it was listed, and still packs the others.
@@ -114,17 +111,26 @@ def read_files(container: Container, files: Files) -> dict[str, File | None]:
     return found
 
 
+def _smallest(files: Files) -> dict[str, File]:
+    """As many as fit in `MOST_BYTES`, by their names in an archive."""
+    present = [(path, file) for path, file in files.items() if file and not file.is_folder]
+    chosen, room = {}, MOST_BYTES
+    for path, file in sorted(present, key=lambda pair: pair[1].size):
+        room -= file.size
+        if room >= 0:
+            chosen[f".{path}"] = file
+    return chosen
+
+
 def write_files(container: Container, files: Files) -> None:
     """With their owners, modes and times. A file whose content was not read is left out."""
     if removed := [path for path, file in files.items() if file is None]:
         _with_names(container, removed, "\0", f"xargs -0 rm -rf <{_NAMES}")
-    archive = io.BytesIO()
-    with tarfile.TarFile(fileobj=archive, mode="w") as tar:
-        for path, file in sorted(files.items()):
-            if file and path != "/" and (file.is_folder or file.content is not None):
-                tar.addfile(_header(path, file), io.BytesIO(file.content or b""))
-    archive.seek(0)
-    container.put_archive(archive)
+    parcel = Parcel()
+    for path, file in sorted(files.items()):
+        if file and path != "/" and (file.is_folder or file.content is not None):
+            parcel.add(_header(path, file), io.BytesIO(file.content or b""))
+    container.deliver(parcel)
 
 
 def _header(path: str, file: File) -> tarfile.TarInfo:

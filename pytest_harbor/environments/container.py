@@ -159,12 +159,16 @@ class Container(ABC):
 
     def replace_dirs(self, modes: Mapping[str, int]) -> None:
         """Make each path an empty folder of root's, whatever was there."""
-        steps = (
-            f"{{ rm -rf {path} 2>/dev/null; mkdir -p {path}; }}"
-            f" && [ ! -L {path} ] && chown 0:0 {path} && chmod {mode:o} {path}"
-            f' && [ -z "$(ls -A {path})" ]'
-            for path, mode in zip(map(shlex.quote, modes), modes.values(), strict=True)
-        )
+        steps = []
+        for path, mode in modes.items():
+            folder = shlex.quote(path)
+            steps += [
+                f"{{ rm -rf {folder} 2>/dev/null; mkdir -p {folder}; }}",
+                f"[ ! -L {folder} ]",
+                f"chown 0:0 {folder}",
+                f"chmod {mode:o} {folder}",
+                f'[ -z "$(ls -A {folder})" ]',
+            ]
         self.exec_as_root(" && ".join(steps))
 
     @contextmanager

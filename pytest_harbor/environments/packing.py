@@ -16,15 +16,18 @@ from pytest_harbor.tasks import files, scripts
 
 
 class Parcel:
-    """Files for a container, by absolute path. All belong to root."""
+    """Files for a container, by absolute path. They belong to root, unless `add` is used."""
 
     def __init__(self) -> None:
         # Past this size it moves to a file without a name, which no crash can leave behind.
         self._buffer = tempfile.SpooledTemporaryFile(8 * limits.MIB)  # noqa: SIM115
         self._tar = tarfile.TarFile(fileobj=self._buffer, mode="w")
 
+    def add(self, member: tarfile.TarInfo, content: IO[bytes] | None = None) -> None:
+        self._tar.addfile(member, content)
+
     def add_folder(self, target: str, mode: int = 0o755) -> None:
-        self._tar.addfile(_member(target, tarfile.DIRTYPE, mode))
+        self.add(_member(target, tarfile.DIRTYPE, mode))
 
     def add_bytes(self, target: str, content: bytes, mode: int = 0o644) -> None:
         self.add_stream(target, io.BytesIO(content), mode)
@@ -35,18 +38,19 @@ class Parcel:
         member = _member(target, tarfile.REGTYPE, mode, mtime)
         member.size = content.seek(0, os.SEEK_END)
         content.seek(0)
-        self._tar.addfile(member, content)
+        self.add(member, content)
 
     def add_link(self, target: str, points_to: str) -> None:
         member = _member(target, tarfile.SYMTYPE, 0o777)
         member.linkname = points_to
-        self._tar.addfile(member)
+        self.add(member)
 
     def add_path(self, target: str, source: Path, *, keep_mode: bool = False) -> None:
         """One file, link or empty folder. It is made readable by anyone, whatever our umask."""
         status = source.lstat()
-        opened = 0 if keep_mode else 0o755 if status.st_mode & 0o100 else 0o644
-        mode = status.st_mode & 0o777 | opened
+        mode = status.st_mode & 0o777
+        if not keep_mode:
+            mode |= 0o755 if mode & stat.S_IXUSR else 0o644
         if stat.S_ISLNK(status.st_mode):
             self.add_link(target, os.readlink(source))
         elif stat.S_ISDIR(status.st_mode):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_harbor.environments.tools import Tool
+from pytest_harbor.errors import ContainerDiedError
 from pytest_harbor.settings import Settings
 from pytest_harbor.tasks.config import EnvironmentTable
 from pytest_harbor.tasks.network import NetworkPolicy
@@ -49,6 +50,19 @@ class EnvironmentSpec:
             policies=frozenset({table.network, *phase_policies}),
             start_timeout_sec=settings.scaled(table.build_timeout_sec),
             bundles_tests=definition.bundles_tests,
+        )
+
+    def missing_user(self, user: str) -> ContainerDiedError:
+        """For a provider to raise when a command's user or group is not in the container."""
+        uses = {
+            "[agent].user": [step.agent_user for step in self.task.steps],
+            "[verifier].user": [step.verifier.user for step in self.task.steps],
+        }
+        keys = " and ".join(key for key, users in uses.items() if user in users)
+        asker = f"{self.task.config_file} sets {keys} to" if keys else "a command asked for"
+        return ContainerDiedError(
+            f"{asker} {user!r}, and the container has no such user or group. Add it to the image,"
+            " with `RUN useradd --create-home NAME`, or name another."
         )
 
     @property

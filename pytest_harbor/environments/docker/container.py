@@ -4,16 +4,15 @@ import shlex
 import struct
 import tarfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from typing import IO, Any, cast
 
 import requests
 from docker.errors import APIError, NotFound, create_api_error_from_http_exception
 
-from pytest_harbor import limits
 from pytest_harbor.environments.container import ROOT, Command, Container, Sink
-from pytest_harbor.environments.docker import podman
+from pytest_harbor.environments.docker import podman, tmpfs
 from pytest_harbor.environments.docker.engine import Engine, engine_faults
 from pytest_harbor.environments.packing import Parcel
 from pytest_harbor.errors import ContainerDiedError, EngineError, TrialError
@@ -41,6 +40,10 @@ class DockerContainer(Container):
     def definition(self) -> dict[str, Any]:
         """The parts of `inspect` that never change."""
         return self.inspect()
+
+    @cached_property
+    def _tmpfs(self) -> tmpfs.Mounts:
+        return tmpfs.Mounts(self.definition)
 
     def inspect(self) -> dict[str, Any]:
         with engine_faults():
@@ -73,21 +76,18 @@ class DockerContainer(Container):
                         (stderr if channel == _STDERR else stdout)(chunk)
                 state = api.exec_inspect(created["Id"])
             except APIError as error:
-                raise self._why_unusable(str(error.explanation)) from None
+                raise self._why_unusable(str(error.explanation), command.user) from None
         code = state["ExitCode"]
-        # Podman forgets the process id of every command that has ended.
-        began = (
-            not (code and podman.NOT_STARTED.match(first))
-            if self.engine.is_podman
-            else state["Pid"]
-        )
+        if self.engine.is_podman:  # It forgets the process id of every command that has ended.
+            began = not (code and podman.NOT_STARTED.match(first))
+        else:
+            began = bool(state["Pid"])
         if not began or code is None:
-            raise self._why_unusable(
-                self.secrets.mask_bytes(first).decode(errors="replace").strip()
-            )
+            refusal = self.secrets.mask_bytes(first).decode(errors="replace").strip()
+            raise self._why_unusable(refusal, command.user)
         return int(code)
 
-    def _why_unusable(self, refusal: str) -> TrialError:
+    def _why_unusable(self, refusal: str, user: str | None) -> TrialError:
         state = self.inspect()["State"]
         if state["Running"]:
             return ContainerDiedError(f"the container cannot run a command: {refusal}")
@@ -102,13 +102,20 @@ class DockerContainer(Container):
             f" Its first process has to keep running. It printed:\n{tail(output)}"
         )
 
-    def put_archive(self, archive: IO[bytes], folder: str = "/") -> None:
-        with engine_faults():
-            chunks = iter(lambda: archive.read(limits.MIB), b"")
-            self.engine.api.put_archive(self.name, folder, chunks)
+    def put_archive(self, archive: IO[bytes]) -> None:
+        if self._tmpfs.receive_from(archive):
+            tmpfs.unpack(self, archive)
+        else:
+            self.engine.put_archive(self.name, "/", archive)
+
+    def get_archive(self, path: str) -> AbstractContextManager[IO[bytes]]:
+        # A tmpfs goes when its container stops.
+        if self._tmpfs.overlap(path) and self.inspect()["State"]["Running"]:
+            return tmpfs.pack(self, path)
+        return self._archive_from_engine(path)
 
     @contextmanager
-    def get_archive(self, path: str) -> Iterator[IO[bytes]]:
+    def _archive_from_engine(self, path: str) -> Iterator[IO[bytes]]:
         with engine_faults():
             try:
                 with self._stream(
@@ -130,15 +137,16 @@ class DockerContainer(Container):
     def open_file(self, path: str) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
         with super().open_file(path) as (header, content):
             if self.engine.is_podman:  # Its archives give every file to the container's user.
-                owner = self.exec(
-                    f"stat -c %u -- {shlex.quote(self.absolute(path))}", cwd="/", user=ROOT
-                )
-                header.uid = int(owner.stdout) if owner.stdout.strip().isdecimal() else header.uid
+                stat = f"stat -c %u -- {shlex.quote(self.absolute(path))}"
+                owner = self.exec_own(stat, ROOT).stdout.strip()
+                if owner.isdecimal():
+                    header.uid = int(owner)
             yield header, content
 
     def replace_dirs(self, modes: Mapping[str, int]) -> None:
         mounts = [f"{mount['Destination']}/" for mount in self.definition["Mounts"]]
-        if any(mount.startswith(f"{path}/") for mount in mounts for path in modes):
+        holds_mount = any(mount.startswith(f"{path}/") for mount in mounts for path in modes)
+        if holds_mount or any(map(self._tmpfs.overlap, modes)):
             return super().replace_dirs(modes)  # A mount can be emptied but not removed.
         # The engine removes what a file is unpacked over, and then the file for the folder.
         # That needs no process in the container, and no tool that the agent could have replaced.

@@ -1,6 +1,5 @@
 """The connection to the engine, and the `docker` command."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -8,16 +7,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import IO, TYPE_CHECKING, Any, ClassVar
 
 import docker
 import requests
 import urllib3
 from docker.constants import DEFAULT_DOCKER_API_VERSION
-from docker.context.config import get_current_context_name
 from docker.errors import APIError, DockerException, NotFound
-from docker.utils import kwargs_from_env
+from docker.utils import version_lt
 
+from pytest_harbor import limits
+from pytest_harbor.environments.docker import endpoint
 from pytest_harbor.errors import CannotRunError, ConfigError, EngineError
 
 if TYPE_CHECKING:
@@ -48,18 +48,16 @@ class Engine:
 
     @cached_property
     def _endpoint(self) -> dict[str, Any]:
-        """Found as the `docker` command finds it: DOCKER_HOST, else the current context."""
-        if os.environ.get("DOCKER_HOST"):
-            return dict(kwargs_from_env())
-        if (name := _context()) == "default":
-            return {"base_url": "unix:///var/run/docker.sock"}
-        return _endpoint_of(name)
+        return endpoint.find()
 
     def _client(self, version: str, timeout_sec: int) -> docker.APIClient:
         address = self._endpoint["base_url"]
         over_ssh = address.startswith("ssh://")
-        endpoint = {"base_url": "tcp://ssh:22"} if over_ssh else self._endpoint
-        api = docker.APIClient(**endpoint, version=version, timeout=timeout_sec)
+        target = {"base_url": "tcp://ssh:22"} if over_ssh else self._endpoint
+        try:
+            api = docker.APIClient(**target, version=version, timeout=timeout_sec)
+        except ValueError as error:
+            raise EngineError(f"that is no address ({error})") from None
         api.trust_env = False  # The proxy and certificates for the web are not the engine's.
         if over_ssh:
             from pytest_harbor.environments.docker import ssh
@@ -73,11 +71,24 @@ class Engine:
             engine_faults(),
             self._client(DEFAULT_DOCKER_API_VERSION, _GREETING_TIMEOUT_SEC) as api,
         ):
-            return dict(api.version(api_version=False))
+            try:
+                answer = api.version(api_version=False)
+            except requests.JSONDecodeError:
+                answer = None
+        if not (isinstance(answer, dict) and "ApiVersion" in answer):
+            raise EngineError("another kind of server is there")
+        return answer
 
     @cached_property
     def api(self) -> docker.APIClient:
-        return self._client(self._version["ApiVersion"], _CALL_TIMEOUT_SEC)
+        """Speaks docker-py's own version where it can: newer ones refuse fields that it sends."""
+        version = DEFAULT_DOCKER_API_VERSION
+        newest = self._version["ApiVersion"]
+        if version_lt(newest, version):
+            version = newest
+        elif version_lt(version, self._version["MinAPIVersion"]):
+            version = self._version["MinAPIVersion"]
+        return self._client(version, _CALL_TIMEOUT_SEC)
 
     @cached_property
     def info(self) -> dict[str, Any]:
@@ -98,10 +109,9 @@ class Engine:
         try:
             self.api  # noqa: B018
         except EngineError as error:
-            if named := _named_engine():
-                raise _no_engine(named, error) from None
-            if not (program := shutil.which("podman")):
-                raise _no_engine("the default socket", error) from None
+            program = shutil.which("podman")
+            if endpoint.named() or program is None:
+                raise endpoint.no_answer(str(error).removeprefix(_WENT_AWAY)) from None
             self._start_podman(program)
 
     def _start_podman(self, program: str) -> None:
@@ -156,6 +166,9 @@ class Engine:
             command, timeout=timeout_sec, env={**inherited, **(env or {})}, **streams
         )
 
+    def has_plugin(self, name: str) -> bool:
+        return self.cli(name, "version", timeout_sec=None, capture_output=True).returncode == 0
+
     def _command_line(self, arguments: Sequence[str]) -> list[str]:
         if "compose" not in arguments[:2] and self.is_podman:
             from pytest_harbor.environments.docker import podman
@@ -166,6 +179,10 @@ class Engine:
         if self.is_podman:
             raise CannotRunError("a compose task needs `docker compose`, also on Podman")
         raise EngineError("the `docker` command is not on PATH; install Docker's client")
+
+    def put_archive(self, container: str, folder: str, archive: IO[bytes]) -> None:
+        with engine_faults():
+            self.api.put_archive(container, folder, iter(lambda: archive.read(limits.MIB), b""))
 
     def remove_container(self, name: str) -> None:
         with engine_faults(), suppress(NotFound):
@@ -193,41 +210,6 @@ class Engine:
                 self.api.remove_network(network["Id"])
             for volume in self.api.volumes(filters=ours)["Volumes"] or ():
                 self.api.remove_volume(volume["Name"], force=True)
-
-
-def _context() -> str:
-    return os.environ.get("DOCKER_CONTEXT") or str(get_current_context_name() or "default")
-
-
-def _endpoint_of(context: str) -> dict[str, Any]:
-    # docker-py misses contexts until a config.json exists, and then takes the default engine.
-    try:
-        listing = subprocess.run(["docker", "context", "inspect", context], capture_output=True)
-    except FileNotFoundError:
-        raise EngineError("a context needs the `docker` command on PATH") from None
-    if listing.returncode:
-        raise EngineError("there is no such context; `docker context ls` lists them")
-    (found,) = json.loads(listing.stdout)
-    endpoint, folder = found["Endpoints"]["docker"], found["Storage"]["TLSPath"]
-    pem = {name: f"{folder}/docker/{name}" for name in found["TLSMaterial"].get("docker", ())}
-    pair = (pem["cert.pem"], pem["key.pem"]) if "key.pem" in pem else None
-    tls = docker.TLSConfig(pair, pem.get("ca.pem"), verify=not endpoint["SkipTLSVerify"])
-    return {"base_url": endpoint["Host"], "tls": tls if pem or endpoint["SkipTLSVerify"] else False}
-
-
-def _named_engine() -> str | None:
-    """Where the user said that the engine is."""
-    if address := os.environ.get("DOCKER_HOST"):
-        return f"DOCKER_HOST={address}"
-    return None if _context() == "default" else f"the context {_context()}"
-
-
-def _no_engine(where: str, error: EngineError) -> ConfigError:
-    return ConfigError(
-        f"no Docker engine answers at {where}: {str(error).removeprefix(_WENT_AWAY)}\n"
-        "Start Docker, or point DOCKER_HOST at an engine. `docker info` should work."
-        " Where none is named, Podman is used if it is installed."
-    )
 
 
 def _root_cause(error: BaseException) -> BaseException:

@@ -14,7 +14,7 @@ from pytest_harbor.environments.docker.engine import ENVIRONMENT_LABEL, engine_f
 from pytest_harbor.environments.docker.images import main_source
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.environments.tools import Tool
-from pytest_harbor.errors import TaskError
+from pytest_harbor.errors import TaskError, TrialError
 from pytest_harbor.tasks.network import NetworkPolicy
 
 if TYPE_CHECKING:
@@ -98,10 +98,11 @@ class DockerEnvironment(DockerContainer, Environment):
                 )
                 api.start(self.name)
             except APIError as error:
-                if not error.is_client_error():
+                if not (error.is_client_error() or _lacks_user(str(error.explanation))):
                     raise
                 raise TaskError(
-                    f"the container of {self.spec.folder} cannot start: {error.explanation}"
+                    f"the container of {self.spec.folder} cannot start: {error.explanation}\n"
+                    "Its image needs bash, and whatever its USER and ENTRYPOINT name."
                 ) from None
 
     def remove(self) -> None:
@@ -133,6 +134,11 @@ class DockerEnvironment(DockerContainer, Environment):
             config["device_requests"] = [DeviceRequest(count=table.gpus, capabilities=[["gpu"]])]
         return config
 
+    def _why_unusable(self, refusal: str, user: str | None) -> TrialError:
+        if user and _lacks_user(refusal):
+            return self.spec.missing_user(user)
+        return super()._why_unusable(refusal, user)
+
     def set_network(self, policy: NetworkPolicy) -> None:
         if policy not in self.spec.policies:
             raise ValueError(f"the environment was not started for {policy}")
@@ -152,3 +158,7 @@ class DockerEnvironment(DockerContainer, Environment):
 
     def ran_out_of_memory(self) -> bool:
         return bool(self.inspect()["State"]["OOMKilled"])
+
+
+def _lacks_user(refusal: str) -> bool:
+    return any(f"unable to find {kind}" in refusal.lower() for kind in ("user", "group"))

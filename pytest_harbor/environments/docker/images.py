@@ -3,11 +3,10 @@
 import hashlib
 import json
 import os
-import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -19,10 +18,11 @@ from pytest_harbor import limits
 from pytest_harbor.environments.base import Host
 from pytest_harbor.environments.docker.cache import BuildCache
 from pytest_harbor.environments.docker.engine import Engine, engine_faults
+from pytest_harbor.environments.docker.repairs import repaired_context
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.errors import BuildError, EnvironmentStartTimeoutError
-from pytest_harbor.tasks import files, scripts
-from pytest_harbor.tasks.dockerfile import base_images, instructions
+from pytest_harbor.tasks import files
+from pytest_harbor.tasks.dockerfile import base_images
 from pytest_harbor.text import tail
 
 #: All images that we build are tags of this repository.
@@ -116,7 +116,7 @@ class Images:
         self._run(f"pulling {name}", ["pull", "--", name], {}, timeout_sec)
 
     def _build(self, build: Build, name: str, timeout_sec: float) -> None:
-        with _repaired_context(build) as context:
+        with repaired_context(build.context, build.dockerfile, build.text) as context:
             arguments = [
                 *("build", "--load", "--progress=plain", f"--tag={name}", *build.options),
                 *(f"--file={build.dockerfile}", f"--label={self._cache.label}"),
@@ -128,7 +128,14 @@ class Images:
             shown = os.path.relpath(build.dockerfile, self._host.settings.root)
             # Without BuildKit, the bodies of heredocs would be skipped in silence.
             env = secret_args | {"DOCKER_BUILDKIT": "1"}
-            self._run(f"building the image of {shown}", arguments, env, timeout_sec)
+            try:
+                self._run(f"building the image of {shown}", arguments, env, timeout_sec)
+            except BuildError:
+                if self._engine.is_podman or self._engine.has_plugin("buildx"):
+                    raise
+                raise BuildError(
+                    f"building {shown} needs `docker buildx`; install Docker's buildx plugin"
+                ) from None
 
     def _build_arg(self, key: str, value: str) -> str:
         """A secret goes through the environment, since anyone can list a command line."""
@@ -158,35 +165,3 @@ class Images:
                 ) from None
             if done.returncode:
                 raise BuildError(f"{action} failed:\n{output()}")
-
-
-@contextmanager
-def _repaired_context(build: Build) -> Iterator[Path]:
-    """The build context, or a copy of it in which the scripts that will be run can run.
-
-    Other scripts stay as they are, unless the whole checkout is from Windows: mending one may be
-    the task.
-    """
-    started = " ".join(
-        text for keyword, text in instructions(build.text) if keyword in ("ENTRYPOINT", "CMD")
-    )
-    shell = build.text
-    is_verifier = build.context.name == "tests"
-    all_damaged = scripts.from_windows(build.dockerfile)
-
-    def is_code(path: Path) -> bool:
-        is_test = is_verifier and path.parent == build.context
-        return all_damaged or is_test or path.name in started or scripts.runs(shell, path.name)
-
-    found = filter(is_code, files.walk(build.context))
-    damaged = [path for path in found if scripts.is_script(path) and scripts.is_damaged(path)]
-    if not damaged:
-        yield build.context
-        return
-    with tempfile.TemporaryDirectory() as scratch:
-        copy = Path(shutil.copytree(build.context, Path(scratch, "context"), symlinks=True))
-        for path in damaged:
-            twin = copy / path.relative_to(build.context)
-            twin.chmod(0o755)
-            twin.write_bytes(scripts.repaired(path))
-        yield copy

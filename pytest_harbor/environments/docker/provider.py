@@ -77,4 +77,7 @@ class DockerProvider(Provider):
         if table.tpu:
             raise CannotRunError(f"the task needs a {table.tpu.type} TPU, which Docker cannot give")
         if table.gpus and "nvidia" not in self.engine.info["Runtimes"]:
-            raise CannotRunError("the task needs a GPU, and the engine has no nvidia runtime")
+            raise CannotRunError(
+                "the task needs a GPU, and the engine has no nvidia runtime;"
+                " NVIDIA's Container Toolkit adds it, with `nvidia-ctk runtime configure`"
+            )

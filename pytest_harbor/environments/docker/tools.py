@@ -8,7 +8,7 @@ from docker.errors import APIError, NotFound
 from docker.types import Mount
 from filelock import FileLock
 
-from pytest_harbor import limits
+from pytest_harbor.environments.docker import volumes
 from pytest_harbor.environments.docker.cache import BuildCache
 from pytest_harbor.environments.docker.engine import Engine, engine_faults
 from pytest_harbor.environments.packing import Parcel
@@ -38,33 +38,23 @@ def mount_in_compose(model: dict[str, Any], main: dict[str, Any], env: "DockerEn
 
 
 def fill(env: "DockerEnvironment", tool: Tool, build: str) -> None:
-    """Add a build to the tool's volume, through a container that never starts."""
-    source, api = tool.on_host(build), env.engine.api
-    # No image can have prepared a link or a volume of its own at a random path.
-    unique = uuid.uuid4().hex
-    door = f"{env.id}-{unique[:8]}"
-    mount = Mount(f"/{unique}", _PREFIX + tool.name, no_copy=True)
-    with FileLock(tool.cache / f"{build}.volume.lock"), engine_faults():
-        try:
-            api.create_container(
-                env.definition["Image"],
-                ["true"],
-                name=door,
-                labels=env.labels,
-                host_config=api.create_host_config(mounts=[mount], network_mode="none"),
-            )
-            with suppress(NotFound):  # Otherwise another worker was quicker.
-                list(api.get_archive(door, f"/{unique}/{build}")[0])
-                return
-            # The link comes last, so a copy that broke off is never taken for a build.
-            parcel = Parcel()
-            parcel.add_folder(unique)
-            parcel.add_tree(unique, source)
-            parcel.add_link(build, unique)
-            with parcel.seal() as archive:
-                api.put_archive(door, f"/{unique}", iter(lambda: archive.read(limits.MIB), b""))
-        finally:
-            env.engine.remove_container(door)
+    """Add a build to the tool's volume."""
+    source = tool.on_host(build)
+    with (
+        FileLock(tool.cache / f"{build}.volume.lock"),
+        volumes.opened(env, _PREFIX + tool.name, env.definition["Image"]) as (container, folder),
+    ):
+        with suppress(NotFound):  # Otherwise another worker was quicker.
+            list(env.engine.api.get_archive(container, f"{folder}/{build}")[0])
+            return
+        # The link comes last, so a copy that broke off is never taken for a build.
+        copy = uuid.uuid4().hex
+        parcel = Parcel()
+        parcel.add_folder(copy)
+        parcel.add_tree(copy, source)
+        parcel.add_link(build, copy)
+        with parcel.seal() as archive:
+            env.engine.put_archive(container, folder, archive)
 
 
 def prune_tools(older_than_sec: float) -> list[str]:

@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,15 @@ from pytest_harbor.environments.docker.environment import PUBLIC
 from pytest_harbor.environments.docker.networks import CONTAINERS_MAY_TALK, MTU
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.errors import TaskError
+
+#: Variables reach `docker` through its environment, where these would steer the program itself.
+STEERS_DOCKER = re.compile(r"(LD|DYLD|GCONV|GLIBC|DOCKER|COMPOSE|BUILDX|OTEL)_\w*|GODEBUG|PATH")
+#: A build also runs git, ssh, credential helpers or Podman.
+STEERS_A_BUILD = re.compile(
+    STEERS_DOCKER.pattern
+    + r"|(BUILDKIT|BUILDAH|CONTAINERS?|PODMAN|REGISTRY_AUTH|SSL_CERT|XDG)_\w*|HOME|BASH_ENV|TMPDIR"
+    + r"|(GIT|SSH)_(?!\w*(TOKEN|KEY|PASSWORD|USER|USERNAME|URL)$)\w*"
+)
 
 
 def _words(text: str) -> frozenset[str]:
@@ -59,27 +69,17 @@ class Access:
     def judge(self, model: Model) -> None:
         for where, path in _paths(model):
             self.require_inside(path, where)
-        for name, service in model["services"].items():
-            for key, value in nested(service, "build").items():
-                plain_network = key == "network" and value in ("default", "none")
-                if not (key in _BUILD_KEYS or key.startswith("x-") or plain_network or not value):
-                    self.require(f"service {name} sets build.{key}")
-        for name, volume in nested(model, "volumes").items():
-            for key in _set_keys(volume, driver="local") - {"name", "labels"}:
-                self.require(f"volume {name} sets {key}")
-        for kind in ("secrets", "configs"):
-            for name, entry in nested(model, kind).items():
-                for key in _set_keys(entry) - {"name", "labels", "file", "environment", "content"}:
-                    self.require(f"{kind[:-1]} {name} sets {key}")
+        for finding in _host_resources(model):
+            self.require(finding)
         privileges = list(self._privileges(model))
         for finding in privileges:
             self.require(finding)
-        if self._spec.policies != {PUBLIC}:
-            for finding in [*privileges, *_ways_round_a_firewall(model)]:
-                raise TaskError(
-                    f"{self._spec.compose_file}: {finding}, so the task's network policy cannot be"
-                    f" enforced. Remove it, or the policy in {self._spec.task.config_file}."
-                )
+        loopholes = [*privileges, *_ways_round_a_firewall(model)]
+        if loopholes and self._spec.policies != {PUBLIC}:
+            raise TaskError(
+                f"{self._spec.compose_file}: {loopholes[0]}, so the task's network policy cannot"
+                f" be enforced. Remove it, or the policy in {self._spec.task.config_file}."
+            )
 
     def _privileges(self, model: Model) -> Iterator[str]:
         for name, service in model["services"].items():
@@ -114,6 +114,24 @@ class Access:
             case "gpus":
                 return bool(self._spec.table.gpus)
         return key in _SERVICE_KEYS or key.startswith("x-")
+
+
+def _host_resources(model: Model) -> Iterator[str]:
+    """What builds, volumes, secrets and configs take from the host, other than by a path."""
+    for name, service in model["services"].items():
+        build = nested(service, "build")
+        keys = _set_keys(build, network="default") - _BUILD_KEYS
+        if build.get("network") == "none":
+            keys.remove("network")
+        yield from (f"service {name} sets build.{key}" for key in keys)
+    harmless = {"name", "labels"}
+    for name, volume in nested(model, "volumes").items():
+        for key in _set_keys(volume, driver="local") - harmless:
+            yield f"volume {name} sets {key}"
+    for kind in ("secret", "config"):
+        for name, entry in nested(model, f"{kind}s").items():
+            for key in _set_keys(entry) - harmless - {"file", "environment", "content"}:
+                yield f"{kind} {name} sets {key}"
 
 
 def _ways_round_a_firewall(model: Model) -> Iterator[str]:
@@ -158,12 +176,10 @@ def _paths(model: Model) -> Iterator[tuple[str, str]]:
 def _network_privileges(network: Model) -> Iterator[str]:
     harmless = {"name", "labels", "internal", "attachable", "enable_ipv6", "ipam", "driver_opts"}
     yield from _set_keys(network, driver="bridge") - harmless
-    yield from (
-        f"driver_opts.{key}" for key in nested(network, "driver_opts").keys() - _NETWORK_OPTIONS
-    )
-    yield from (
-        f"ipam.{key}" for key in _set_keys(nested(network, "ipam"), driver="default") - {"config"}
-    )
+    for key in nested(network, "driver_opts").keys() - _NETWORK_OPTIONS:
+        yield f"driver_opts.{key}"
+    for key in _set_keys(nested(network, "ipam"), driver="default") - {"config"}:
+        yield f"ipam.{key}"
     for pool in nested(network, "ipam", "config"):
         # The host would route those addresses to the task instead of their owner.
         if "subnet" in pool and not _is_private(pool["subnet"]):

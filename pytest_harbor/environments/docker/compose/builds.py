@@ -4,10 +4,12 @@ import hashlib
 import json
 import os
 import tempfile
+from functools import cache
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
+from pytest_harbor.environments.docker.compose.access import STEERS_A_BUILD
 from pytest_harbor.environments.docker.compose.model import Model, nested
 from pytest_harbor.environments.docker.images import Build, Images, Source
 from pytest_harbor.environments.spec import EnvironmentSpec
@@ -22,10 +24,10 @@ MAIN_IMAGE = "pytest-harbor-main"
 
 class Builds:
     def __init__(self, model: Model, spec: EnvironmentSpec, secrets: Secrets) -> None:
-        self._model = model
+        self._services: dict[str, Model] = model["services"]
         self._spec = spec
         self._secrets = secrets
-        self._sources: dict[str, Source] = {}
+        self._source = cache(self._find_source)
 
     def get(self, images: Images, timeout_sec: float) -> dict[str, Model]:
         """Each service's image, as `docker inspect` describes it."""
@@ -34,15 +36,6 @@ class Builds:
     def identity(self, images: Images, timeout_sec: float) -> str:
         each = {name: images.identity(self._source(name), timeout_sec) for name in self._services}
         return "compose:" + hashlib.sha256(json.dumps(each, sort_keys=True).encode()).hexdigest()
-
-    @property
-    def _services(self) -> dict[str, Model]:
-        return dict(self._model["services"])
-
-    def _source(self, name: str) -> Source:
-        if name not in self._sources:
-            self._sources[name] = self._find_source(name)
-        return self._sources[name]
 
     def _find_source(self, name: str) -> Source:
         service = self._services[name]
@@ -63,7 +56,6 @@ class Builds:
         service = self._services[name]
         build = service["build"]
         context = self._folder(name, build["context"])
-        arguments = nested(build, "args").items()
         options = [f"--add-host={entry}" for entry in build.get("extra_hosts", ())]
         stated = {"network": build.get("network"), "platform": service.get("platform")}
         options += [f"--{option}={value}" for option, value in stated.items() if value]
@@ -79,10 +71,22 @@ class Builds:
         return Build(
             context,
             self._dockerfile(name, context),
-            tuple(sorted((key, value) for key, value in arguments if value is not None)),
+            self._arguments(name),
             build.get("target"),
             tuple(options),
         )
+
+    def _arguments(self, name: str) -> tuple[tuple[str, str], ...]:
+        stated = nested(self._services[name], "build", "args").items()
+        arguments = sorted((key, value) for key, value in stated if value is not None)
+        for key, value in arguments:
+            # Those with a secret go through the environment of `docker build`.
+            if STEERS_A_BUILD.fullmatch(key) and self._secrets.mask(value) != value:
+                raise TaskError(
+                    f"{self._spec.compose_file}: service {name}: the build argument {key} cannot"
+                    " hold a host variable, since it would steer Docker on this machine; rename it"
+                )
+        return tuple(arguments)
 
     def _folder(self, name: str, context: str) -> Path:
         if not os.path.isabs(context):

@@ -61,9 +61,11 @@ class ComposeEnvironment(DockerEnvironment):
         self.engine.remove_environment(self.id)
 
     def keep(self) -> str | None:
+        how = super().keep()
+        if how is None:
+            return None
         ours = f"--force --filter label={ENVIRONMENT_LABEL}={self.id}"
-        rest = f"; docker network prune {ours}; docker volume prune --all {ours}"
-        return (how := super().keep()) and how + rest
+        return f"{how}; docker network prune {ours}; docker volume prune --all {ours}"
 
     def service(self, name: str) -> Container:
         if name == MAIN_SERVICE or name not in self._containers:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_harbor.environments.base import AGENT_LOGS, ARTIFACTS, TESTS, VERIFIER_LOGS, Host
-from pytest_harbor.environments.docker.compose.access import Access, binds
+from pytest_harbor.environments.docker.compose.access import STEERS_DOCKER, Access, binds
 from pytest_harbor.environments.docker.compose.builds import MAIN_IMAGE, Builds
 from pytest_harbor.environments.docker.compose.inputs import Inputs
 from pytest_harbor.environments.docker.compose.model import Model, literal, nested, parse
@@ -22,8 +22,6 @@ _RESOLVE_TIMEOUT_SEC = 60
 # Older tasks mount the host's log folders. Logs are copied out instead, so those mounts go.
 _NO_MOUNT = "/pytest-harbor/no-mount"
 _LOG_FOLDERS = {"AGENT_LOGS": AGENT_LOGS, "VERIFIER_LOGS": VERIFIER_LOGS, "ARTIFACTS": ARTIFACTS}
-# Variables reach compose through its environment, where these would steer the program itself.
-_STEERS_DOCKER = re.compile(r"(LD|DYLD|GCONV|GLIBC|DOCKER|COMPOSE|BUILDX|OTEL)_\w*|GODEBUG|PATH")
 _BEFORE_HOME = re.compile(r"^.*?/(?=~(/|$))")
 _WITH_DEFAULT = re.compile(r"(?<!\$)\$\{(\w+):?-")
 _MISSING = re.compile(r'The \\?"(\w+)\\?" variable is not set|required variable (\w+) is missing')
@@ -63,22 +61,13 @@ class Projects:
         if MAIN_SERVICE not in model["services"]:
             raise TaskError(f"{file} switches the service {MAIN_SERVICE} off; remove its profiles")
         for service in model["services"].values():
-            mounts = service.get("volumes", ())
-            service["volumes"] = [
-                m for m in mounts if not m.get("source", "").startswith(_NO_MOUNT)
-            ]
-            for mount in binds(service):  # Compose was not told where home is.
-                mount["source"] = os.path.expanduser(_BEFORE_HOME.sub("", mount["source"]))
-            # A name without a value would be looked up again, in the host's whole environment.
-            stated = nested(service, "environment").items()
-            service["environment"] = {name: value for name, value in stated if value is not None}
-        secrets = self._host.variables.secrets
-        return Project(model, variables, Builds(model, spec, secrets))
+            _tidy(service)
+        return Project(model, variables, Builds(model, spec, self._host.variables.secrets))
 
     def _variables(self, spec: EnvironmentSpec, text: str) -> dict[str, str]:
         mentioned = set(re.findall(r"\w+", text))
         own = {name: value for name, value in spec.env.items() if name in mentioned}
-        for name in list(filter(_STEERS_DOCKER.fullmatch, own)):
+        for name in list(filter(STEERS_DOCKER.fullmatch, own)):
             if re.search(rf"(?<!\$)\$\{{?{name}\b", text):
                 raise TaskError(
                     f"{spec.compose_file} cannot take {name} from {spec.task.config_file}, since"
@@ -111,7 +100,7 @@ class Projects:
             required(self._host, "".join(names), file)
         if done.returncode == 0:
             return parse(done.stdout)
-        if self._engine.cli("compose", "version", timeout_sec=30, capture_output=True).returncode:
+        if not self._engine.has_plugin("compose"):
             raise CannotRunError(f"{file} needs `docker compose`; install Docker's compose plugin")
         said = tail(self._host.variables.secrets.mask_bytes(done.stderr))
         raise TaskError(f"{file} is not a valid compose file:\n{said}")
@@ -120,6 +109,16 @@ class Projects:
 def required(host: Host, name: str, file: object) -> str:
     """A host variable without a default. Raises, naming the fix, unless it is set and passed."""
     return host.variables.expand({name: f"${{{name}}}"}, file)[name]
+
+
+def _tidy(service: Model) -> None:
+    mounts = service.get("volumes", ())
+    service["volumes"] = [m for m in mounts if not m.get("source", "").startswith(_NO_MOUNT)]
+    for mount in binds(service):  # Compose was not told where home is.
+        mount["source"] = os.path.expanduser(_BEFORE_HOME.sub("", mount["source"]))
+    # A name without a value would be looked up again, in the host's whole environment.
+    stated = nested(service, "environment").items()
+    service["environment"] = {name: value for name, value in stated if value is not None}
 
 
 def _base(spec: EnvironmentSpec) -> Model:

@@ -3,11 +3,9 @@
 import os
 from pathlib import Path
 
-from docker.types import Mount
-
+from pytest_harbor.environments.docker import volumes
 from pytest_harbor.environments.docker.compose.access import binds, is_inside
 from pytest_harbor.environments.docker.compose.model import Model, nested
-from pytest_harbor.environments.docker.container import DockerContainer
 from pytest_harbor.environments.docker.engine import engine_faults
 from pytest_harbor.environments.docker.environment import DockerEnvironment
 from pytest_harbor.environments.packing import Parcel
@@ -24,14 +22,15 @@ def own_volumes(model: Model, env: DockerEnvironment) -> None:
 
 def copy_mounted_files(model: Model, env: DockerEnvironment, any_image: str) -> None:
     """Fill a volume with what `model` mounts from the task, and mount that instead."""
-    task = env.spec.task.path
-    mounts = [mount for service in model["services"].values() for mount in binds(service)]
-    entries = [*nested(model, "secrets").values(), *nested(model, "configs").values()]
+    references = [
+        (mount, "source") for service in model["services"].values() for mount in binds(service)
+    ]
+    for kind in ("secrets", "configs"):
+        references += [(entry, "file") for entry in nested(model, kind).values() if "file" in entry]
     wanted = [
         (table, key, Path(os.path.realpath(table[key])))
-        for tables, key in ((mounts, "source"), (entries, "file"))
-        for table in tables
-        if key in table and is_inside(table[key], task)
+        for table, key in references
+        if is_inside(table[key], env.spec.task.path)
     ]
     if not wanted:
         return
@@ -66,13 +65,9 @@ def _fill_volume(
         elif source in roots:
             parcel.add_path(target, source)
             parcel.add_tree(target, source)
-    api, name = env.engine.api, f"{env.id}-copies"
+    name = f"{env.id}-copies"
     with engine_faults():
-        volume = api.create_volume(name, labels=env.labels)
-        # Files get into a volume only through a container. This one never starts.
-        config = api.create_host_config(mounts=[Mount(f"/{_COPIES}", name, no_copy=True)])
-        api.create_container(image, "true", name=name, labels=env.labels, host_config=config)
-    with parcel.seal() as archive:
-        DockerContainer(env.engine, name, env.secrets).put_archive(archive, f"/{_COPIES}")
-    env.engine.remove_container(name)
+        volume = env.engine.api.create_volume(name, labels=env.labels)
+    with volumes.opened(env, name, image) as (container, folder), parcel.seal() as archive:
+        env.engine.put_archive(container, folder, archive)
     return name, volume["Mountpoint"]

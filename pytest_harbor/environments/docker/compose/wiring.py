@@ -21,12 +21,12 @@ def normalise(model: Model) -> None:
             del service["network_mode"]
             service["networks"] = {"default": None}
             model.setdefault("networks", {}).setdefault("default", {})
-        joined = service["networks"] = {k: v or {} for k, v in nested(service, "networks").items()}
+        joined = {name: at or {} for name, at in service.pop("networks", {}).items()}
         if fixed_name := service.pop("container_name", None):
             for endpoint in joined.values():
                 endpoint["aliases"] = [*endpoint.get("aliases", ()), fixed_name]
-        if not joined:
-            del service["networks"]
+        if joined:
+            service["networks"] = joined
 
 
 def create_networks(model: Model, env: DockerEnvironment, deadline: float) -> list[IPAMPool]:
