@@ -36,6 +36,7 @@ class Regrade(Attempt):
         record = self.earlier.counterpart(self.trial.planned)
         if record is None or record.status == "unrun":
             raise RegradeError(f"{self.earlier.job.path} never ran this trial")
+        self.trial.planned.run_id = record.run_id
         if not all(step.verifier.separate for step in self.trial.steps):
             raise RegradeError(
                 "only a separate verifier can grade recorded artifacts; set"
