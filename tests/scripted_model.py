@@ -22,7 +22,7 @@ Each `CALL[name {"json": "arguments"}]` in the prompt calls that tool instead, i
 `namespace/name` for a namespaced Responses tool, and `shell` with a `command` for the client's
 shell). `SAY[text]` replaces "Done.". A request with a JSON schema gets a value that fits it,
 with "yes" or the top score. An API key holding `fail-401`, `fail-429` or any other status gets
-that error, `fail-credit` an empty account's, and `late-fail-...` only after a tool has run. A
+that error, `fail-credit` an empty account's, and `late-fail-...` only after a first reply. A
 model named `no-such-model` is unknown. Every reply uses 100 input tokens, 40 of them cached,
 and 10 output tokens.
 
@@ -79,6 +79,10 @@ def calls_made(history):
     return sum(kind == "tool_result" or kind.endswith("_call_output") for kind in kinds)
 
 
+def has_replied(body):
+    return any(each["role"] == "assistant" for each in body.get("messages", ())) or calls_made(body)
+
+
 def next_call(history, tools, command):
     """Return the (name, arguments) to call, or None if the script is over or lacks a tool."""
     names = tool_names(tools)
@@ -110,7 +114,7 @@ def failure(key, path, body):
             return 404, {"type": "not_found_error", "message": f"model: {body['model']}"}
         message = f"The model `{body['model']}` does not exist or you do not have access to it."
         return 404, {"type": "invalid_request_error", "code": "model_not_found", "message": message}
-    if not asked or (asked[1] and not calls_made(body)):
+    if not asked or (asked[1] and not has_replied(body)):
         return None
     if asked[2] != "credit":
         status = int(asked[2])
@@ -361,9 +365,12 @@ def make_server(host, port, command, log):
 
 
 @contextmanager
-def serving(command=SOLVES_HELLO, host="bridge", log=None):
-    """Run in a thread, and give the base URL."""
+def serving(command=SOLVES_HELLO, host="bridge", log=None, tls=None):
+    """Run in a thread, and give the base URL. `tls` is a server's SSLContext."""
     server, url = make_server(host, 0, command, log)
+    if tls:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        url = url.replace("http:", "https:")
     threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
     with server:
         try:

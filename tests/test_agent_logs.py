@@ -118,14 +118,15 @@ def test_a_failure_counts_only_as_the_last_word_of_a_program_that_gave_up(progra
     assert ending(program, solved[:-1] + failure + solved[-1:], 0) is None
     assert ending(program, solved[:-1] + failure + solved[-1:], 1) == "NonZeroAgentExitCodeError"
     assert ending(program, solved[:-1] + failure, 137) == "NonZeroAgentExitCodeError"
-    assert verdict.while_running(events(program, solved[:-1] + failure), []) is None
     assert verdict.at_timeout(events(program, solved[:-1] + failure)) is None
 
 
 def test_only_a_rejected_key_or_one_of_our_servers_ends_a_run_early():
     def early(name, servers=(), program="claude-code"):
-        fault = verdict.while_running(events(program, lines(program, name)), servers)
-        return fault and type(fault).__name__
+        faults = (
+            verdict.before_reply(each, servers) for each in events(program, lines(program, name))
+        )
+        return next((type(fault).__name__ for fault in faults if fault), None)
 
     assert early("401") == "AgentAuthenticationError"
     assert early("solved", ["h", "d"]) == "McpServerError"

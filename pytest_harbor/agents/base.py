@@ -18,6 +18,8 @@ class Agent(ABC):
 
     #: Whether it calls no model, and so takes nothing from a budget.
     is_free = False
+    #: Whether it reads `config.kwargs`. If not, a variant that has any is refused.
+    takes_kwargs = True
 
     def __init__(self, config: AgentConfig, host: Host) -> None:
         self.config = config

@@ -7,10 +7,12 @@ from typing import Any
 
 from pytest_harbor.agents import npm
 from pytest_harbor.agents.context import AgentContext
+from pytest_harbor.agents.endpoint import Vendor
 from pytest_harbor.agents.logs import claude_code
 from pytest_harbor.agents.logs.events import Event
 from pytest_harbor.agents.program import Launch, ProgramAgent
 from pytest_harbor.environments.base import Environment
+from pytest_harbor.errors import ConfigError
 from pytest_harbor.tasks.config import McpServer
 
 _HEADLESS = [
@@ -26,15 +28,33 @@ _ENV = {
     "DISABLE_ERROR_REPORTING": "1",
     "DISABLE_TELEMETRY": "1",
 }
+_EFFORTS = ("low", "medium", "high", "xhigh", "max")
+_OTHER_MODELS = (
+    "ANTHROPIC_DEFAULT_HAIKU_MODEL",
+    "ANTHROPIC_DEFAULT_SONNET_MODEL",
+    "ANTHROPIC_DEFAULT_OPUS_MODEL",
+    "ANTHROPIC_DEFAULT_FABLE_MODEL",
+    "CLAUDE_CODE_SUBAGENT_MODEL",
+)
 
 
 class ClaudeCode(ProgramAgent):
     program = "claude-code"
     package = "@anthropic-ai/claude-code"
-    provider = "anthropic"
-    keys = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
-    url_variable = "ANTHROPIC_BASE_URL"
-    default_url = "https://api.anthropic.com"
+    vendor = Vendor(
+        name="anthropic",
+        keys=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"),
+        url_variable="ANTHROPIC_BASE_URL",
+        default_url="https://api.anthropic.com",
+    )
+
+    def check(self) -> None:
+        effort = self.config.kwargs.get("reasoning_effort")
+        if effort not in (None, *_EFFORTS):  # Claude Code would go on with its default.
+            raise ConfigError(
+                f"{self.name} has reasoning_effort = {effort!r}; use one of {', '.join(_EFFORTS)}"
+            )
+        super().check()
 
     def build_for(self, processor: str, libc: str) -> str:
         return f"linux-{processor}-musl" if libc == "musl" else f"linux-{processor}"
@@ -54,8 +74,16 @@ class ClaudeCode(ProgramAgent):
             arguments.append("--disallowed-tools=WebSearch")
         for key, value in self.config.kwargs.items():
             arguments += _options(key, value)
-        env = _ENV | {"CLAUDE_CONFIG_DIR": home, self.url_variable: self.url}
-        return Launch(arguments, env, {"mcp.json": json.dumps({"mcpServers": servers})})
+        env = _ENV | {"CLAUDE_CONFIG_DIR": home, self.vendor.url_variable: self.endpoint.url}
+        if self.bare_model and self.endpoint.is_gateway:  # Which may serve no other model.
+            env |= dict.fromkeys(_OTHER_MODELS, self.bare_model)
+        return Launch(
+            arguments,
+            env,
+            {"mcp.json": json.dumps({"mcpServers": servers})},
+            # A home of our own would hide the skills that the image has for it.
+            preparation=(f"cp -RL ~/.claude/skills/* {home}/skills 2>/dev/null",),
+        )
 
     def at_timeout(self, environment: Environment) -> None:
         """Interrupted, it ends its tools and states its cost, which a kill would leave unknown."""

@@ -1,6 +1,5 @@
 """OpenAI's Codex."""
 
-import json
 import re
 from collections.abc import Iterator
 from functools import cached_property
@@ -8,10 +7,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+import tomli_w
 from pydantic import ConfigDict, NonNegativeFloat
 
 from pytest_harbor.agents import npm
 from pytest_harbor.agents.context import AgentContext
+from pytest_harbor.agents.endpoint import Vendor
 from pytest_harbor.agents.faults import McpServerError
 from pytest_harbor.agents.logs import codex
 from pytest_harbor.agents.logs.events import Event
@@ -32,6 +33,10 @@ _SETTINGS = {
     "features": {"plugins": False, "apps": False, "unbounded_connection_retries": False},
 }
 _RELAY = Path(__file__).with_name("sse_relay.sh")
+_NEEDS_OPENSSL = (
+    "type openssl >/dev/null 2>&1 ||"
+    " { echo 'An SSE server on https needs openssl: add it to the image.' >&2; exit 1; }"
+)
 _SESSIONS = "sessions"
 _SERVER_FAILED = re.compile(r"required MCP servers failed to initialize: (.{,300})")
 
@@ -49,10 +54,12 @@ class _Prices(Table):
 class Codex(ProgramAgent):
     program = "codex"
     package = "@openai/codex"
-    provider = "openai"
-    keys = ("OPENAI_API_KEY",)
-    url_variable = "OPENAI_BASE_URL"
-    default_url = "https://api.openai.com/v1"
+    vendor = Vendor(
+        name="openai",
+        keys=("OPENAI_API_KEY",),
+        url_variable="OPENAI_BASE_URL",
+        default_url="https://api.openai.com/v1",
+    )
 
     @property
     def why_cost_is_unknown(self) -> str | None:
@@ -78,25 +85,21 @@ class Codex(ProgramAgent):
         return codex.read(line)
 
     def launch(self, home: str, context: AgentContext) -> Launch:
-        # A provider of our own, since the built-in one tries WebSockets, which gateways lack.
-        endpoint = {"name": "endpoint", "base_url": self.url, "env_key": self.keys[0]}
-        settings: dict[str, Any] = _SETTINGS | {
-            "model": self.bare_model,
-            "model_provider": "endpoint",
-            "model_providers": {"endpoint": endpoint},
-            "mcp_servers": {each.name: _server(each, home) for each in context.mcp_servers},
-            # It searches through the model's API, past any firewall.
-            "web_search": None if context.step.agent_network.mode == "public" else "disabled",
-        }
-        own = dict(self.config.kwargs, prices=None)
-        own.setdefault("model_reasoning_effort", own.pop("reasoning_effort", None))
-        lines = (f"{key} = {value}\n" for key, value in (_dotted(settings) | _dotted(own)).items())
+        own = self._own_settings()
+        # Without it, Codex ignores a misspelt key. With it, also a key of ours that it has retired
+        # stops it, so it is given only where there can be a misspelling.
+        strict = ["--strict-config"] if own else []
+        config = tomli_w.dumps(_merged(self._settings(home, context), own))
         sessions = f"{AGENT_LOGS}/{_SESSIONS}"
+        preparation = [f"mkdir -p {sessions}", f"ln -s {sessions} {home}/{_SESSIONS}"]
+        relayed = (server.url for server in context.mcp_servers if server.transport == "sse")
+        if any(urlsplit(url).scheme == "https" for url in relayed):
+            preparation.append(_NEEDS_OPENSSL)
         return Launch(
-            ["bin/codex", "exec", *_HEADLESS, "-"],
+            ["bin/codex", "exec", *_HEADLESS, *strict, "-"],
             {"CODEX_HOME": home},
-            {"config.toml": "".join(lines), _RELAY.name: _RELAY.read_text()},
-            preparation=(f"mkdir -p {sessions}", f"ln -s {sessions} {home}/{_SESSIONS}"),
+            {"config.toml": config, _RELAY.name: _RELAY.read_text()},
+            tuple(preparation),
         )
 
     def error_at_exit(self, log: list[Event], code: int, stderr: str) -> Exception | None:
@@ -123,6 +126,27 @@ class Codex(ProgramAgent):
             totals.total_cost_usd = paid / 1e6
         return trajectory
 
+    def _settings(self, home: str, context: AgentContext) -> dict[str, Any]:
+        # A provider of our own, since the built-in one tries WebSockets, which gateways lack.
+        provider = {"name": "endpoint", "base_url": self.endpoint.url, "env_key": "OPENAI_API_KEY"}
+        settings: dict[str, Any] = _SETTINGS | {
+            "model_provider": "endpoint",
+            "model_providers": {"endpoint": provider},
+            "mcp_servers": {each.name: _server(each, home) for each in context.mcp_servers},
+        }
+        if self.bare_model:
+            settings["model"] = self.bare_model
+        if effort := self.config.kwargs.get("reasoning_effort"):
+            settings["model_reasoning_effort"] = effort
+        if context.step.agent_network.mode != "public":  # It searches through the model's API.
+            settings["web_search"] = "disabled"
+        return settings
+
+    def _own_settings(self) -> dict[str, Any]:
+        """The variant's `kwargs` that go to Codex as they are."""
+        ours = ("prices", "reasoning_effort")
+        return {key: value for key, value in self.config.kwargs.items() if key not in ours}
+
     @cached_property
     def _prices(self) -> _Prices | None:
         stated = self.config.kwargs.get("prices")
@@ -140,24 +164,20 @@ def _server(server: McpServer, home: str) -> dict[str, Any]:
     if server.transport == "streamable-http":
         return common | {"url": server.url, "http_headers": server.headers}
     url = urlsplit(server.url or "")
-    if url.scheme != "http":
-        raise CannotRunError(
-            f"Codex reaches SSE servers only over plain http, unlike {server.name!r};"
-            ' give that one transport = "streamable-http" if it has it'
-        )
+    port = url.port or (443 if url.scheme == "https" else 80)
     path = (url.path or "/") + (f"?{url.query}" if url.query else "")
     headers = "".join(f"{name}: {value}\r\n" for name, value in server.headers.items())
-    arguments = [f"{home}/{_RELAY.name}", url.hostname, str(url.port or 80), path]
-    return common | {"command": "bash", "args": arguments, "env": {"HEADERS": headers}}
+    return common | {
+        "command": "bash",
+        "args": [f"{home}/{_RELAY.name}", url.scheme, url.hostname or "", str(port), path],
+        "env": {"HEADERS": headers},
+        "env_vars": ["SSL_CERT_FILE", "SSL_CERT_DIR"],
+    }
 
 
-def _dotted(table: dict[str, Any], prefix: str = "") -> dict[str, str]:
-    """TOML's dotted keys and their values. Its strings, numbers and arrays are JSON's."""
-    flat: dict[str, str] = {}
-    for name, value in table.items():
-        key = prefix + json.dumps(name, ensure_ascii=False)
-        if isinstance(value, dict):
-            flat |= _dotted(value, f"{key}.")
-        elif value is not None:
-            flat[key] = json.dumps(value, ensure_ascii=False)
-    return flat
+def _merged(table: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    merged = table | changes
+    for key in table.keys() & changes.keys():
+        if isinstance(table[key], dict) and isinstance(changes[key], dict):
+            merged[key] = _merged(table[key], changes[key])
+    return merged

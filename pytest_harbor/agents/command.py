@@ -17,6 +17,8 @@ _NOT_RUNNABLE = (126, 127)
 
 
 class CommandAgent(Agent):
+    takes_kwargs = False
+
     def run(self, instruction: str, environment: Environment, context: AgentContext) -> None:
         environment.write_file(INSTRUCTION_FILE, instruction.encode())
         command = f"exec < {INSTRUCTION_FILE} > {_OUTPUT} 2>&1\n{self.config.command}"

@@ -6,15 +6,11 @@
 from pathlib import Path
 from typing import Any
 
-from pydantic import ConfigDict
-
 from pytest_harbor.tasks.config import AllowedHost, McpServer, Table
 
 
-class AgentConfig(Table):
+class AgentConfig(Table):  # type: ignore[no-redef]
     """A `[tool.pytest-harbor.agents.NAME]` table. An agent without one has the defaults."""
-
-    model_config = ConfigDict(extra="forbid")
 
     #: As the run names it: `codex@openai/gpt-5`, `with-skill`.
     name: str

@@ -39,14 +39,6 @@ class AgentCommandError(TrialError):
     """The agent's program did not start in the container, so there is no work to score."""
 
 
-ADVICE: dict[type[Exception], str] = {
-    AgentAuthenticationError: "the model's API rejected the key; check it",
-    ModelNotFoundError: "the model's API does not know the model; check its name and the base URL",
-    ApiUsageLimitError: "the account at the model's API has no credit left",
-    ApiRateLimitError: "the model's API limits the rate; lower -n or raise --harbor-retries",
-    ApiError: "the model's API failed, or cannot be reached from the container",
-}
-
 _BY_STATUS = {
     401: AgentAuthenticationError,
     402: ApiUsageLimitError,

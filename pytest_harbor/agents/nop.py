@@ -8,6 +8,7 @@ from pytest_harbor.tasks.task import Task
 
 class Nop(Agent):
     is_free = True
+    takes_kwargs = False
 
     def check_task(self, task: Task) -> None:
         """Any task will do."""

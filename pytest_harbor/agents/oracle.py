@@ -17,6 +17,7 @@ EXIT_CODE_FILE = "exit-code.txt"
 
 class Oracle(Agent):
     is_free = True
+    takes_kwargs = False
 
     def check_task(self, task: Task) -> None:
         for step in task.steps:

@@ -1,6 +1,8 @@
 """Turns `NAME[@MODEL]` into an agent."""
 
 import inspect
+from collections.abc import Iterable
+from difflib import get_close_matches
 from functools import cache, cached_property
 from typing import Any
 
@@ -10,11 +12,19 @@ from pytest_harbor.agents.command import CommandAgent
 from pytest_harbor.agents.config import AgentConfig
 from pytest_harbor.environments.base import Host
 from pytest_harbor.errors import ConfigError, TaskError
-from pytest_harbor.tasks.toml import read_toml, validate
+from pytest_harbor.tasks.toml import read_toml, unknown_keys, validate
 
 ENTRY_POINTS = "pytest_harbor.agents"
 
 _COMMAND = f"{CommandAgent.__module__}:{CommandAgent.__name__}"
+
+
+def choices(wanted: str, variants: Iterable[str] = ()) -> str:
+    """For a message about a name that may be misspelt."""
+    built_in = [name for name in loading.registered(ENTRY_POINTS) if ":" not in name]
+    nearest = get_close_matches(wanted.lower(), [*built_in, *variants], n=1)
+    hint = f" Did you mean {nearest[0]}?" if nearest else ""
+    return f"The built-in agents are {', '.join(built_in)}.{hint}"
 
 
 class Agents:
@@ -32,7 +42,13 @@ class Agents:
             config = self._config(name)
         except TaskError as error:
             raise ConfigError(str(error)) from None
-        return self._class(config.agent), config
+        kind = self._class(config.agent)
+        if config.kwargs and not kind.takes_kwargs:
+            raise ConfigError(
+                f"{self._source(name)} has kwargs, which its agent would ignore. Remove them;"
+                " a command takes its options in `command` or `env`."
+            )
+        return kind, config
 
     @cached_property
     def _variants(self) -> dict[str, Any]:
@@ -42,16 +58,21 @@ class Agents:
             | self._host.settings.variants
         )
 
+    def _source(self, name: str) -> str:
+        return f"{self._file} [tool.pytest-harbor.agents.{name.partition('@')[0]}]"
+
     def _config(self, name: str) -> AgentConfig:
         base, at, model = name.partition("@")
         if at and not model:
             raise ConfigError(f"the agent {name!r} lacks a model after the @")
-        source = f"{self._file} [tool.pytest-harbor.agents.{base}]"
+        source = self._source(name)
         table = self._variants.get(base, {"agent": base})
         if not isinstance(table, dict) or ("agent" in table) == ("command" in table):
             raise ConfigError(f"{source} must be a table with either `agent` or `command`")
         stated = {"agent": _COMMAND} | table | {"name": name} | ({"model": model} if at else {})
         config = validate(AgentConfig, stated, source)
+        if unknown := next(unknown_keys(config), None):
+            raise ConfigError(f"{source} has an {unknown}")
 
         root = self._host.settings.root
         upload = {root / path: target for path, target in config.upload.items()}
@@ -76,11 +97,14 @@ class Agents:
             raise ConfigError(
                 f"the agent {name} cannot be imported from {self._host.settings.root}: {error}"
             ) from None
+        except ConfigError as error:  # Harbor is missing, or the name is a misspelt one of ours.
+            hint = choices(name.removeprefix("harbor:"))
+            raise ConfigError(f"{name} cannot be loaded. {error}\n{hint}") from None
         if kind is None:
-            known = ", ".join([*loading.registered(ENTRY_POINTS), *self._variants])
             raise ConfigError(
-                f"there is no agent {name!r}. Choose one of {known}, give module:Class, or define"
-                f" [tool.pytest-harbor.agents.{name}] in {self._file}."
+                f"there is no agent {name!r}. {choices(name, self._variants)} You can also give"
+                f" harbor:NAME or module:Class, or define [tool.pytest-harbor.agents.{name}] in"
+                f" {self._file}, which has: {', '.join(self._variants) or 'no variants'}."
             )
         if not (isinstance(kind, type) and issubclass(kind, Agent)) or inspect.isabstract(kind):
             raise ConfigError(f"{name} must subclass pytest_harbor.Agent and define run()")

@@ -64,9 +64,7 @@ class Session:
             self._events.append(event)
             self._show(event)
             self._has_replied |= verdict.is_from_model(event)
-            if not self._has_replied and (
-                fault := verdict.while_running(self.events, self._servers)
-            ):
+            if not self._has_replied and (fault := verdict.before_reply(event, self._servers)):
                 self._endings.put(fault)
 
     def _take_only_ending(self, line: bytes) -> None:

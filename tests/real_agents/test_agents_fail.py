@@ -35,6 +35,8 @@ def test_a_rejected_key_stops_the_trials_of_all_workers(project, agents, program
         ("AgentAuthenticationError", 1)
     }
     assert started(project) <= 2
+    advice = f"{agents.url}{program.path} rejected the key; check {program.variables}_API_KEY"
+    assert advice in run.stdout.str()
     assert agents.requests.count('"POST"') <= 12  # Left alone, Claude Code asks for 3 minutes.
 
 
@@ -108,12 +110,35 @@ def test_text_from_the_model_or_its_tools_is_no_fault(project, agents, program):
     assert [(t["score"], t.get("error")) for t in project.trials] == [(0, None)] * 2
 
 
-def test_an_unknown_option_or_version_is_named(project, agents):
+@pytest.mark.parametrize(
+    ("program", "kwarg", "named"),
+    [
+        (CLAUDE, "max_turnz = 1", "--max-turnz"),
+        (CODEX, 'model_verbosty = "low"', "model_verbosty"),
+        (CODEX, "features.goalz = false", "goalz"),
+    ],
+    ids=["claude-code", "codex", "codex-nested"],
+)
+def test_a_misspelt_kwarg_is_named(project, agents, program, kwarg, named):
     project.task()
-    run = agents.run(CLAUDE, variant="kwargs = { no_such_thing = 1 }")
+    run = agents.run(program, variant=f"kwargs.{kwarg}")
     run.assert_outcomes(errors=1)
-    run.stdout.fnmatch_lines(["*did not start*", "*--no-such-thing*"])
+    run.stdout.fnmatch_lines(["*did not start*", f"*{named}*"])
 
+
+def test_a_mistyped_url_is_shown_without_its_credentials(project, agents):
+    project.task()
+    url = agents.url.replace("//", "//me:made-up-password@") + "/v2/made-up-token-in-path"
+    agents.monkeypatch.setattr(agents, "url", url + "/responses?key=made-up-query#")
+    run = agents.run(CODEX, model="no-such-model", variant=IMPATIENT[CODEX])
+    run.assert_outcomes(errors=1)
+    run.stdout.re_match_lines([r".*//me:\[masked\]@[\d.:]+/v2/\[masked\]/.*OPENAI_BASE_URL"])
+    written = [path.read_bytes() for path in project.job.rglob("*") if path.is_file()]
+    assert b"made-up" not in b"".join([*written, run.stdout.str().encode()])
+
+
+def test_an_unknown_version_is_named(project, agents):
+    project.task()
     project.write(
         "pyproject.toml", '[tool.pytest-harbor.agents.it]\nagent="codex"\nversion="0.0.99"'
     )

@@ -3,6 +3,8 @@
 import json
 import re
 import shutil
+import ssl
+import subprocess
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -13,6 +15,8 @@ import scripted_model
 from cases import DOCKERFILE, SAID_HELLO, SAY_HELLO, TEST, TOML, dockerfile, passes_if
 
 EXAMPLES = Path(__file__).parents[2] / "example_tasks"
+# With one, Codex is strict about our own settings too.
+OWN_KWARG = {CLAUDE: "max_turns = 20", CODEX: 'skills.config = [{ name = "x", enabled = false }]'}
 
 STDIO_SERVER = r"""
 sleep 3 # A slow start is no fault.
@@ -89,7 +93,7 @@ def test_a_variant_brings_skills_and_servers_of_each_transport(project, agents, 
     variant = f"""
         skills = ["skills/tidy"]
         upload = {{ "server.sh" = "/server.sh" }}
-        kwargs = {{ reasoning_effort = "low" }}
+        kwargs = {{ reasoning_effort = "low", {OWN_KWARG[program]} }}
         mcp_servers = [
             {{ name = "piped", transport = "stdio", command = "bash", args = ["/server.sh"] }},
             {{ name = "old", transport = "sse", url = "{agents.url}/sse" }},
@@ -99,6 +103,67 @@ def test_a_variant_brings_skills_and_servers_of_each_transport(project, agents, 
     agents.run(program, variant=variant).assert_outcomes(passed=1)
     assert agents.calls[:3] == [(f"mcp__{name}__ping", "pong") for name in names]
     assert "- tidy" in agents.requests
+
+
+@pytest.mark.parametrize("is_trusted", [True, False])
+def test_codex_reaches_an_sse_server_over_https_if_it_trusts_it(project, agents, is_trusted):
+    address = urlsplit(agents.url).hostname
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=mcp"
+    subprocess.run([*make.split(), "-addext", f"subjectAltName=IP:{address}"], check=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain("cert.pem", "key.pem")
+    files = {
+        "instruction.md": CODEX.mcp_call("old", "ping") + shell(SAY_HELLO),
+        DOCKERFILE: dockerfile("RUN apt-get update && apt-get install --yes openssl"),
+    }
+    project.task(files=files)
+    with scripted_model.serving(tls=tls) as url:
+        variant = f'mcp_servers = [{{ name = "old", transport = "sse", url = "{url}/sse" }}]\n'
+        if is_trusted:
+            variant += 'upload."cert.pem" = "/cert.pem"\nenv.SSL_CERT_FILE = "/cert.pem"'
+        agents.run(CODEX, variant=variant)
+    if is_trusted:
+        assert agents.calls[0] == ("mcp__old__ping", "pong")
+    else:
+        assert project.trials[0]["error"] == "McpServerError"
+
+
+def test_https_in_an_image_without_openssl_is_named(project, agents):
+    project.task()
+    url = agents.url.replace("http:", "https:")
+    run = agents.run(CODEX, variant=f'mcp_servers = [{{ name = "old", url = "{url}/sse" }}]')
+    run.assert_outcomes(errors=1)
+    run.stdout.fnmatch_lines(["*needs openssl: add it to the image*"])
+
+
+@pytest.mark.parametrize(
+    ("program", "survivors"), [(CLAUDE, ["971", "972", "973"]), (CODEX, ["973"])], ids=str
+)
+def test_which_servers_outlive_the_program(project, agents, program, survivors):
+    starts = ("sleep 971", "nohup sleep 972", "setsid sleep 973")
+    command = "".join(f"{start} >/dev/null 2>&1 & " for start in starts) + "sleep 1"
+    listing = "cat /proc/[0-9]*/cmdline > /logs/verifier/commands"
+    project.task(files={"instruction.md": shell(command), TEST: passes_if("true", first=listing)})
+    agents.run(program).assert_outcomes(passed=1)
+    commands = (project.trial / "verifier/commands").read_text()
+    assert sorted(re.findall(r"sleep\0(97\d)", commands)) == survivors
+
+
+def test_claude_code_keeps_the_images_skills_and_one_model_behind_a_gateway(project, agents):
+    delegate = call(
+        "Agent", description="Look", prompt="Look.", model="opus", run_in_background=False
+    )
+    files = {
+        "instruction.md": delegate + shell(SAY_HELLO),
+        DOCKERFILE: dockerfile("COPY SKILL.md /root/.claude/skills/tidy/"),
+        "environment/SKILL.md": "---\nname: tidy\ndescription: Tidy up.\n---\nTidy.\n",
+    }
+    project.task(files=files)
+    agents.run(CLAUDE, model="gateway/own-model").assert_outcomes(passed=1)
+    assert "- tidy" in agents.requests
+    bodies = [json.loads(line)["body"] for line in agents.requests.splitlines()]
+    assert len(list(filter(None, bodies))) > 3  # The subagent asked too.
+    assert {body["model"] for body in bodies if body} == {"gateway/own-model"}
 
 
 @both

@@ -1,11 +1,13 @@
 """From events to a trajectory."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 from pytest_harbor.agents.logs import events
 from pytest_harbor.agents.logs.events import Event
 from pytest_harbor.results.trajectory import (
     Observation,
+    StepMetrics,
     ToolCall,
     ToolResult,
     Trajectory,
@@ -16,50 +18,78 @@ from pytest_harbor.results.trajectory import (
 
 def trajectory(log: Iterable[Event], instruction: str, agent: TrajectoryAgent) -> Trajectory:
     """One step for each reply of the model. The log may break off anywhere."""
-    whole = Trajectory(
-        agent=agent, steps=[TrajectoryStep(step_id=1, source="user", message=instruction)]
-    )
-    replies: dict[str, TrajectoryStep] = {}
-    calls: dict[str, tuple[TrajectoryStep, ToolCall]] = {}
-    current: TrajectoryStep | None = None
-
-    def new_step() -> TrajectoryStep:
-        whole.steps.append(TrajectoryStep(step_id=len(whole.steps) + 1, source="agent"))
-        return whole.steps[-1]
-
+    session, totals, replies = None, None, _Replies()
     for event in log:
         match event:
             case events.Started():
-                whole.session_id = whole.session_id or event.session
+                session = session or event.session
             case events.Spent():
-                whole.final_metrics = event.totals
+                totals = event.totals
+            case _:
+                replies.add(event)
+    prompt = TrajectoryStep(step_id=1, source="user", message=instruction)
+    steps = [reply.as_step(number) for number, reply in enumerate(replies.all, 2)]
+    return Trajectory(session_id=session, agent=agent, steps=[prompt, *steps], final_metrics=totals)
+
+
+@dataclass
+class _Reply:
+    model: str | None = None
+    metrics: StepMetrics | None = None
+    timestamp: str | None = None
+    words: list[str] = field(default_factory=list)
+    reasoning: list[str] = field(default_factory=list)
+    calls: dict[str, ToolCall] = field(default_factory=dict)
+    results: list[ToolResult] = field(default_factory=list)
+
+    def as_step(self, number: int) -> TrajectoryStep:
+        return TrajectoryStep(
+            step_id=number,
+            source="agent",
+            model_name=self.model,
+            metrics=self.metrics,
+            timestamp=self.timestamp,
+            message="\n\n".join(self.words),
+            reasoning_content="\n\n".join(self.reasoning) or None,
+            tool_calls=list(self.calls.values()) or None,
+            observation=Observation(results=self.results) if self.results else None,
+        )
+
+
+class _Replies:
+    """Sorts events by the reply that they belong to."""
+
+    def __init__(self) -> None:
+        self.all: list[_Reply] = []
+        self._by_id: dict[str, _Reply] = {}
+        self._by_call: dict[str, _Reply] = {}
+        self._open: _Reply | None = None
+
+    def add(self, event: Event) -> None:
+        match event:
             case events.Replied():
-                current = replies[event.reply_id] = replies.get(event.reply_id) or new_step()
-                current.model_name, current.metrics = event.model, event.metrics
-                current.timestamp = current.timestamp or event.timestamp
+                self._open = self._by_id.get(event.reply_id)
+                reply = self._by_id[event.reply_id] = self._current()
+                reply.model, reply.metrics = event.model, event.metrics
+                reply.timestamp = reply.timestamp or event.timestamp
             case events.Said(is_reasoning=True):
-                current = current or new_step()
-                current.reasoning_content = _joined(current.reasoning_content, event.text)
+                self._current().reasoning.append(event.text)
             case events.Said():
-                current = current or new_step()
-                current.message = _joined(current.message, event.text)
-            case events.Called() if event.call_id in calls:
-                calls[event.call_id][1].arguments = event.arguments
+                self._current().words.append(event.text)
             case events.Called():
-                current = current or new_step()
-                call = ToolCall(
+                # Codex states a call when it starts and again, in full, when it ends.
+                reply = self._by_call.get(event.call_id) or self._current()
+                self._by_call[event.call_id] = reply
+                reply.calls[event.call_id] = ToolCall(
                     tool_call_id=event.call_id, function_name=event.tool, arguments=event.arguments
                 )
-                current.tool_calls = [*(current.tool_calls or ()), call]
-                calls[event.call_id] = current, call
-            case events.Returned() if event.call_id in calls:
-                step = calls[event.call_id][0]
-                step.observation = step.observation or Observation(results=[])
+            case events.Returned() if event.call_id in self._by_call:
                 result = ToolResult(source_call_id=event.call_id, content=event.content)
-                step.observation.results.append(result)
-                current = None  # Where replies are not marked, a result ends one.
-    return whole
+                self._by_call[event.call_id].results.append(result)
+                self._open = None  # Where replies are not marked, a result ends one.
 
-
-def _joined(earlier: object, text: str) -> str:
-    return f"{earlier}\n\n{text}" if earlier else text
+    def _current(self) -> _Reply:
+        if self._open is None:
+            self._open = _Reply()
+            self.all.append(self._open)
+        return self._open

@@ -6,7 +6,6 @@ last word of a program that then exited with its own code for failure.
 """
 
 from collections.abc import Collection, Sequence
-from itertools import takewhile
 
 from pytest_harbor.agents import faults
 from pytest_harbor.agents.logs import events
@@ -21,26 +20,24 @@ def is_from_model(event: Event) -> bool:
     return isinstance(event, events.Replied | events.Said | events.Called)
 
 
-def while_running(log: Sequence[Event], servers: Collection[str]) -> Exception | None:
-    """A fault that is not worth waiting out."""
-    for event in _opening(log):
-        match event:
-            case events.Started() if absent := set(servers) & set(event.unconnected_servers):
-                return faults.McpServerError(
-                    f"the MCP server {min(absent)!r} did not connect; check its url or command"
-                )
-            case events.Failed(will_retry=True) if event.kind and issubclass(
-                event.kind, faults.AgentUnusableError
-            ):
-                return _fault(event)
+def before_reply(event: Event, servers: Collection[str]) -> Exception | None:
+    """A fault that is not worth waiting out, in an event before the model's first reply."""
+    if isinstance(event, events.Started):
+        if absent := set(servers) & set(event.unconnected_servers):
+            return faults.McpServerError(
+                f"the MCP server {min(absent)!r} did not connect; check its url or command"
+            )
+    elif isinstance(event, events.Failed) and event.will_retry:
+        fault = _fault(event)
+        if isinstance(fault, faults.AgentUnusableError):
+            return fault
     return None
 
 
 def at_timeout(log: Sequence[Event]) -> Exception | None:
     """The fault that kept the model from ever replying."""
-    opening = _opening(log)
-    failures = [event for event in opening if isinstance(event, events.Failed)]
-    return _fault(failures[-1]) if failures and len(opening) == len(log) else None
+    failures = [event for event in log if isinstance(event, events.Failed)]
+    return _fault(failures[-1]) if failures and not any(map(is_from_model, log)) else None
 
 
 def at_exit(log: Sequence[Event], code: int, name: str, stderr: str) -> Exception | None:
@@ -60,10 +57,5 @@ def at_exit(log: Sequence[Event], code: int, name: str, stderr: str) -> Exceptio
     return NonZeroAgentExitCodeError(f"{headline}\n{stderr}")
 
 
-def _opening(log: Sequence[Event]) -> list[Event]:
-    return list(takewhile(lambda event: not is_from_model(event), log))
-
-
 def _fault(event: events.Failed) -> Exception:
-    kind = event.kind or faults.ApiError
-    return kind(f"{faults.ADVICE[kind]}: {event.message}")
+    return (event.kind or faults.ApiError)(event.message)
