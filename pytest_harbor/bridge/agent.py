@@ -12,7 +12,8 @@ from harbor.models.trial.config import AgentConfig as HarborConfig
 from pytest_harbor.agents.base import Agent
 from pytest_harbor.agents.config import AgentConfig
 from pytest_harbor.agents.context import AgentContext
-from pytest_harbor.bridge import PREFIX, faults, translation
+from pytest_harbor.agents.registry import choices
+from pytest_harbor.bridge import PREFIX, exits, faults, translation
 from pytest_harbor.bridge.keys import note_keys
 from pytest_harbor.bridge.logs import HostLogs
 from pytest_harbor.bridge.session import Session
@@ -39,7 +40,10 @@ class HarborAgent(Agent):
         kwargs = config.kwargs | ({"version": config.version} if config.version else {})
         connection = {key: kwargs.pop(key) for key in _CONNECTION if key in kwargs}
         if ":" not in name and name not in (known := AgentFactory.registered_names()):
-            raise ConfigError(f"Harbor has no agent {name!r}. After {PREFIX} put one of {known}")
+            raise ConfigError(
+                f"Harbor has no agent {name!r}. {choices(name, known)}"
+                f" After {PREFIX} put one of {', '.join(known)}."
+            )
         with faults.as_config_error(self.name):
             self._config = HarborConfig(
                 name=name, model_name=config.model, env=config.env, kwargs=kwargs, **connection
@@ -89,6 +93,8 @@ class HarborAgent(Agent):
         logs = HostLogs(environment.secrets)
         servers = [translation.mcp_server(server) for server in context.mcp_servers]
         agent = self._create(logs, mcp_servers=servers, skills_dir=context.skills_dir)
+        if self._is_installed:
+            exits.keep_output(agent)
         self._session = session = Session(agent, logs, environment)
         try:
             session.loop.run(session.setup(context))
@@ -106,7 +112,7 @@ class HarborAgent(Agent):
                 download = Download(context.logs_dir, environment.secrets, cut=True)
                 environment.download(AGENT_LOGS, download)
             replied = has_reply(self.trajectory(context))
-            raise faults.of_exit(error, replied, self._class.capabilities.atif) from error
+            raise exits.fault(error, session.agent, replied) from error
         except Exception as error:
             if fault := faults.of_host_code(error):
                 raise fault from error

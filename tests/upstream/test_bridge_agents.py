@@ -2,12 +2,14 @@
 
 import json
 import os
+from pathlib import Path
 
 import pytest
 from harbor.models.trajectories import Trajectory
 
-from cases import DOCKERFILE, TEST, TOML, dockerfile, passes_if
+from cases import DOCKERFILE, TEST, TOML, bash, dockerfile, passes_if
 
+LOGS = Path(__file__).parents[1] / "agent_logs"
 TMUX = {
     DOCKERFILE: dockerfile(
         "RUN apt-get update && apt-get install --yes --no-install-recommends tmux"
@@ -66,7 +68,7 @@ class Program(BaseInstalledAgent):
         await self.exec_as_root(environment, self.extra_env.get("INSTALL", "true"))
 
     async def run(self, instruction, environment, context):
-        await self.exec_as_agent(environment, "echo rate limit exceeded; exit 1")
+        await self.exec_as_agent(environment, self.extra_env["RUN"])
 
     def populate_context_post_run(self, context):
         context.n_output_tokens = int(self.extra_env.get("REPLIED", 0))
@@ -165,21 +167,91 @@ def test_a_timeout_ends_the_agent_on_both_sides_and_is_still_verified(project):
     assert project.result["agent_result"]["n_output_tokens"] == 5
 
 
-def test_printed_text_names_a_fault_only_if_no_model_has_spoken(project):
+def outcomes(project):
+    return {trial["agent"]: (trial["status"], trial["error"]) for trial in project.trials}
+
+
+def test_once_a_model_has_spoken_only_last_words_name_a_fault(project):
+    def program(run, replied=9, install="true"):
+        env = f'RUN = {json.dumps(run)}, REPLIED = "{replied}", INSTALL = "{install}"'
+        return f'agent = "custom:Program"\nenv = {{ {env} }}'
+
+    limited = "echo rate limit exceeded"
+    events = """echo '{"output": "Connection refused"}'; echo '{"end": "out of turns"}'"""
+    tables = {
+        "silent": program(f"{limited}; seq 9; exit 1", replied=0),
+        "outage": program(f"seq 9999; {limited}; exit 1"),
+        "key": program("echo Invalid API key >&2; exit 1"),
+        "quoted": program(f"{limited}; seq 9; exit 1"),
+        "events": program(f"{events}; exit 1"),
+        "killed": program(f"{limited}; exit 137"),
+        "full": program("echo 'API Error: prompt is too long: 9 tokens > 8 maximum'; exit 1"),
+        "broken": program("true", install="false"),
+    }
     project.task()
-    program = 'agent = "custom:Program"\n'
-    variants(
-        project,
-        silent=program,
-        spoke=program + 'env = { REPLIED = "9" }',
-        broken=program + 'env = { INSTALL = "false" }',
-    )
-    project.run("--harbor-agent=spoke", "--harbor-agent=broken", agent="silent")
-    assert {trial["agent"]: (trial["status"], trial["error"]) for trial in project.trials} == {
+    variants(project, **tables)
+    project.pytest(*(f"--harbor-agent={name}" for name in tables))
+    scored = ("failed", "NonZeroAgentExitCodeError")
+    assert outcomes(project) == {
         "silent": ("error", "ApiRateLimitError"),
-        "spoke": ("failed", "NonZeroAgentExitCodeError"),
+        "outage": ("error", "ApiError"),
+        "key": ("error", "ApiError"),
+        "quoted": scored,
+        "events": scored,
+        "killed": scored,
+        "full": scored,
         "broken": ("error", "AgentSetupError"),
     }
+
+
+@pytest.mark.parametrize(
+    ("program", "model"), [("claude-code", "anthropic/m"), ("codex", "openai/m")]
+)
+def test_claude_code_and_codex_are_judged_as_the_built_in_ones(
+    project, monkeypatch, program, model
+):
+    """Each is played by a script that prints a recording of the real program."""
+
+    def recorded(name):
+        return (LOGS / f"{program}-{name}.jsonl").read_text("utf-8").splitlines(keepends=True)
+
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "made-up-key-4b7e1d09")
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up-key-4b7e1d09")
+    project.task()
+    tables = {}
+    for ending in ("unreachable", "400"):
+        log = "".join(recorded("solved")[:-1] + recorded(ending)[-2:])
+        project.write(f"{ending}.sh", bash("cat >/dev/null", f"cat <<'END'\n{log}END", "exit 1"))
+        tables[ending] = (
+            f'agent = "harbor:{program}"\nmodel = "{model}"\nkwargs.skip_install = true\n'
+            f'upload."{ending}.sh" = "/usr/local/bin/{program.removesuffix("-code")}"'
+        )
+    variants(project, **tables)
+    project.run("--harbor-agent=400", agent="unreachable")
+    assert outcomes(project) == {
+        "unreachable": ("error", "ApiError"),
+        "400": ("failed", "NonZeroAgentExitCodeError"),
+    }
+
+
+def test_an_outage_after_the_first_reply_is_no_score(project, model, python_tools, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up-late-fail-500")
+    project.task(files=python_tools)
+    impatient = 'env.MSWEA_MODEL_RETRY_STOP_AFTER_ATTEMPT = "1"'
+    variants(
+        project, mini=f'agent = "harbor:mini-swe-agent"\nkwargs.skip_install = true\n{impatient}'
+    )
+    project.pytest("--harbor-agent=mini@openai/gpt-4o", timeout=900).assert_outcomes(errors=1)
+    assert project.trials[0]["error"] == "ApiError"
+    assert project.result["agent_result"]["n_output_tokens"] == 10
+
+
+def test_an_outage_after_the_first_reply_on_the_host_is_no_score(project, model, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up-late-fail-500")
+    write_terminus(project, {})
+    project.run(agent="terminus").assert_outcomes(errors=1)
+    assert project.trials[0]["error"] == "ApiError"
+    assert project.result["agent_result"]["n_output_tokens"] == 10
 
 
 def test_a_task_that_needs_what_the_agent_lacks_is_skipped(project):
@@ -194,7 +266,10 @@ def test_a_task_that_needs_what_the_agent_lacks_is_skipped(project):
 
 @pytest.mark.parametrize(
     ("agent", "message"),
-    [("harbor:terminus", "*no agent 'terminus'*terminus-2*"), ("odd", "*Unknown option 'turnz'*")],
+    [
+        ("harbor:terminus", "*no agent 'terminus'*are claude-code, *Did you mean terminus-2?*"),
+        ("odd", "*Unknown option 'turnz'*"),
+    ],
 )
 def test_a_wrong_name_or_option_is_a_usage_error(project, agent, message):
     project.task()
