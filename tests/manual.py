@@ -9,15 +9,26 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 
 
+def blocks(page, language=None):
+    """The language and text of each code block, or just the text of those in `language`."""
+    text = (ROOT / page).read_text(encoding="utf-8")
+    found = re.findall(r"^```(\w+)\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+    return [block for kind, block in found if kind == language] if language else found
+
+
+def type_in(project, commands, programs=None):
+    """Run shell commands, with our `pytest` first on PATH unless `programs` is another folder."""
+    path = f"{programs or Path(sys.executable).parent}{os.pathsep}$PATH"
+    return project.pytester.run("bash", "-ec", f'PATH="{path}"\n{commands}')
+
+
 def follow(project, page):
     """Return the result of each `sh` block. A block that starts with `# NAME` is that file."""
     shutil.copytree(ROOT / "example_tasks", project.path / "example_tasks")
-    path = f"{Path(sys.executable).parent}{os.pathsep}$PATH"
-    text = (ROOT / page).read_text(encoding="utf-8")
     results = []
-    for language, block in re.findall(r"^```(\w+)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
+    for language, block in blocks(page):
         if name := re.match(r"# (\S+)\n", block):
             project.write(name[1], block)
         elif language == "sh":
-            results.append(project.pytester.run("bash", "-ec", f'PATH="{path}"\n{block}'))
+            results.append(type_in(project, block))
     return results
