@@ -42,12 +42,13 @@ def span(
     """One number, or the range that missing evidence leaves. Unknown never reads as 0."""
     if value is None or (value.high == inf and value.low in (0, -inf)):
         return UNKNOWN
-    low, high = (number(end, near, "+" if signed else "") for end in value)
-    if value.high == inf:
-        return f">={low}"
+    sign = "+" if signed else ""
     if value.low == -inf:
-        return f"<={high}"
-    return low if value.is_point else f"{low}..{high}"
+        return f"<={number(value.high, near, sign)}"
+    low = number(value.low, near, sign)
+    if value.is_point:
+        return low
+    return f">={low}" if value.high == inf else f"{low}..{number(value.high, near, sign)}"
 
 
 def limits(value: Interval | None) -> str:

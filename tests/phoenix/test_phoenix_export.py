@@ -12,6 +12,7 @@ import pytest
 from click.testing import CliRunner
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from documented import commands
 from project import wait_until
 from pytest_harbor.cli import main
 from recorded_jobs import record, trajectory
@@ -148,15 +149,18 @@ def test_a_damaged_trajectory_is_named_and_costs_no_run(url, get, tmp_path):
     assert len(scores(get, contents(get, "torn")[1]["torn · agent"])) == 2
 
 
-def test_a_run_publishes_itself(url, get, project):
+def test_a_run_publishes_itself_as_the_manual_says(url, get, project):
     project.task()
-    options = [f"--harbor-phoenix={url}", "--harbor-phoenix-dataset=live", "--harbor-job-name=j"]
-    result = project.run("tasks", *options)
-    assert result.ret == 0
-    result.stdout.fnmatch_lines([f"Phoenix: 1 trial at {url}/datasets/*"])
-    examples, experiments, _ = contents(get, "live")
+    run, again = (
+        [word.replace("http://localhost:6006", url) for word in command[1:]]
+        for command in commands("localhost:6006")
+    )
+    for result in project.pytest(*run), project.cli(*again):
+        assert result.ret == 0
+        result.stdout.fnmatch_lines([f"Phoenix: 1 trial at {url}/datasets/*"])
+    examples, experiments, _ = contents(get, "sql")
     assert "Put the word hello" in examples["hello"]
-    assert scores(get, experiments["j · oracle"])["hello", 1]["reward"] == 1
+    assert scores(get, experiments["nightly · oracle"])["hello", 1]["reward"] == 1
 
 
 def test_a_server_that_fails_later_costs_no_result(url, get, project):
@@ -185,25 +189,48 @@ def test_a_missing_key_or_server_is_reported_before_any_trial(url, project, monk
             assert not list(project.path.glob("jobs/*"))
 
 
-def test_any_collector_gets_the_spans_and_only_its_own_key(tmp_path, monkeypatch):
+@pytest.fixture
+def collect(tmp_path, monkeypatch):
+    """Exports one trial with the manual's command, to a collector that is busy at first."""
     requests = []
 
     class Collector(BaseHTTPRequestHandler):
         def do_POST(self):
             body = self.rfile.read(int(self.headers["content-length"]))
-            requests.append((self, ExportTraceServiceRequest.FromString(body)))
+            (resource,) = ExportTraceServiceRequest.FromString(body).resource_spans
+            requests.append((self, resource.scope_spans[0].spans))
             self.send_response(200 if len(requests) > 1 else 503)
             self.end_headers()
 
-    monkeypatch.setenv("PHOENIX_API_KEY", "not for collectors")
-    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "x-team=ours")
-    path = record(tmp_path / "job", job({"a": [1]}), files)
+    def collect(files):
+        ((_, _, path, option, _),) = commands("--otlp")
+        record(tmp_path / path, job({"a": [1]}), files)
+        assert "sent 1 trace" in export(path, option, f"http://127.0.0.1:{server.server_port}")
+        return requests[-1][0], [span for _, spans in requests[1:] for span in spans]
+
+    monkeypatch.chdir(tmp_path)
     with HTTPServer(("127.0.0.1", 0), Collector) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        assert "sent 1 trace" in export(path, "--otlp", f"http://127.0.0.1:{server.server_port}")
+        yield collect
         server.shutdown()
-    _, (request, sent) = requests
+
+
+def test_any_collector_gets_the_spans_and_only_its_own_key(collect, monkeypatch):
+    monkeypatch.setenv("PHOENIX_API_KEY", "not for collectors")
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "x-team=ours")
+    request, spans = collect(files)
     assert (request.path, request.headers["x-team"]) == ("/v1/traces", "ours")
     assert "authorization" not in request.headers
-    names = [span.name for span in sent.resource_spans[0].scope_spans[0].spans]
+    names = [span.name for span in spans]
     assert names == ["harbor.trial a", "scripted", "iteration 1", "small", "Bash"]
+
+
+def test_a_long_trajectory_is_sent_whole_in_spans_that_stop_growing(collect):
+    _, spans = collect(lambda _: {"agent/trajectory.json": trajectory(*["ls"] * 249)})
+    names = Counter(span.name for span in spans)
+    assert (names["scripted"], names["small"], names["Bash"]) == (3, 249, 249)
+    ids = {span.span_id for span in spans}
+    assert len(ids) == len(spans)
+    assert {span.parent_span_id for span in spans[1:]} <= ids
+    sizes = [len(span.attributes) for span in spans if span.name == "small"]
+    assert sizes[-1] < sizes[98]

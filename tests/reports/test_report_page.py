@@ -10,6 +10,7 @@ import sys
 import pytest
 
 from cases import SOLVE, bash
+from documented import commands
 from project import wait_until
 from pytest_harbor.reports.html import report as report_module
 from pytest_harbor.reports.html.page import read_block
@@ -122,15 +123,18 @@ def test_the_viewer_serves_no_page_of_a_job_and_answers_only_its_own_name(tmp_pa
     assert "summary.json is damaged" in rows["torn"]["damage"]
 
 
-def test_the_view_command_serves_one_job(tmp_path):
-    path = record(tmp_path / "job", job({"a": [1]}))
+@pytest.mark.parametrize("documented", commands("pytest-harbor view"), ids=" ".join)
+def test_the_view_commands_of_the_manual(documented, tmp_path, monkeypatch):
+    record(tmp_path / "jobs/nightly", job({"a": [1]}))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("BROWSER", "true")
     code = "from pytest_harbor.cli import main; main()"
-    command = [sys.executable, "-c", code, "view", str(path), "--no-browser"]
+    command = [sys.executable, "-c", code, *documented[1:], "--port=0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as view:
         try:
             address = view.stdout.readline().partition("http://")[2].partition("/")[0]
             connection = http.client.HTTPConnection(address, timeout=60)
-            connection.request("GET", "/job/report.html")
+            connection.request("GET", "/nightly/report.html")
             with connection.getresponse() as answer:
                 assert data(answer.read().decode(), "job")["trials"][0]["status"] == "passed"
         finally:

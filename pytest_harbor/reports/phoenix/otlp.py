@@ -4,6 +4,7 @@ import json
 import os
 import time
 from datetime import datetime
+from itertools import islice
 from pathlib import Path
 
 import httpx
@@ -45,9 +46,9 @@ def send_job(summary: Summary, job: Path, url: str) -> list[str]:
 def send(http: httpx.Client, url: str, trace: Trace, project: str) -> None:
     # The SDK's exporter would add the keys in OTEL_* variables to a request meant for Phoenix.
     resource = Resource({"service.name": _SERVICE, "openinference.project.name": project})
-    spans = [_readable(span, trace.id, resource) for span in trace.spans()]
-    for start in range(0, len(spans), _BATCH_SPANS):
-        _post(http, url, encode_spans(spans[start : start + _BATCH_SPANS]).SerializeToString())
+    spans = (_readable(span, trace.id, resource) for span in trace.spans())
+    while batch := list(islice(spans, _BATCH_SPANS)):
+        _post(http, url, encode_spans(batch).SerializeToString())
 
 
 def _post(http: httpx.Client, url: str, body: bytes) -> None:

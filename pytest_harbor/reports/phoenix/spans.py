@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
@@ -11,12 +12,15 @@ from pytest_harbor.limits import INSTRUCTION_BYTES
 from pytest_harbor.reports.evidence import Evidence, StepEvidence
 from pytest_harbor.reports.folder import Folder
 from pytest_harbor.results.summary import Summary, TrialRecord
+from pytest_harbor.results.trajectory import Trajectory
 
 #: In the JSON form of Phoenix's API.
 Span = dict[str, Any]
 
 #: The newest that the converter knows. 1.8 only adds audio.
 _ATIF_VERSION = "ATIF-v1.7"
+#: Each LLM span repeats all earlier steps that the converter was given, which grows as a square.
+_STEPS_AT_ONCE = 100
 
 
 class Trace:
@@ -47,27 +51,26 @@ class Trace:
             return None
         return ": ".join(filter(None, [trial.error, trial.reason])) or trial.status
 
-    def spans(self) -> list[Span]:
-        root = self._root()
-        spans = [root]
+    def spans(self) -> Iterator[Span]:
+        yield self._root()
         for step in self.evidence.steps:
-            for span in self._converted(step):
-                # Agents reuse session ids, from which the converter derives its own ids.
-                own, parent = span["context"]["span_id"], span.get("parent_id")
-                span["context"] = {"span_id": self._span_id(step.name, own)}
-                span["parent_id"] = (
-                    self._span_id(step.name, parent) if parent else root["context"]["span_id"]
-                )
-                span["attributes"]["session.id"] = self.id
-                spans.append(span)
-        return spans
+            for part, document in enumerate(_documents(step.trajectory)):
+                for span in self._converted(step, document):
+                    # Agents reuse session ids, from which the converter derives its own ids.
+                    own, parent = span["context"]["span_id"], span.get("parent_id")
+                    span["context"] = {"span_id": self._span_id(step.name, part, own)}
+                    span["parent_id"] = (
+                        self._span_id(step.name, part, parent) if parent else self._span_id()
+                    )
+                    span["attributes"]["session.id"] = self.id
+                    yield span
 
     def _root(self) -> Span:
         trial = self._trial
         about = {"job": self._summary.job_name, "agent": trial.agent, "trial": trial.number}
         return {
             "name": f"harbor.trial {trial.task}",
-            "context": {"span_id": self._span_id(None, "root")},
+            "context": {"span_id": self._span_id()},
             "start_time": self.start.isoformat(),
             "end_time": self.end.isoformat(),
             "status_message": self.failure,
@@ -81,10 +84,7 @@ class Trace:
             },
         }
 
-    def _converted(self, step: StepEvidence) -> list[Span]:
-        if step.trajectory is None:
-            return []
-        document = step.trajectory.model_dump(mode="json", exclude_none=True)
+    def _converted(self, step: StepEvidence, document: dict[str, Any]) -> list[Span]:
         ran = step.result.agent_execution
         start: datetime = (ran and ran.started_at) or self.start
         # Without the second, steps that have no time would be dated now.
@@ -99,8 +99,21 @@ class Trace:
             self.evidence.damage.append(f"{file} is not valid ATIF: {' '.join(str(error).split())}")
             return []
 
-    def _span_id(self, step: str | None, name: str) -> str:
-        return _hash(self.id, str(step), name)[:16]
+    def _span_id(self, *place: object) -> str:
+        """Without a place, the root's."""
+        return _hash(self.id, *place)[:16]
+
+
+def _documents(trajectory: Trajectory | None) -> Iterator[dict[str, Any]]:
+    """A long trajectory as several, each numbered from 1. Only the first has the totals."""
+    if trajectory is None:
+        return
+    heading = trajectory.model_dump(mode="json", exclude_none=True)
+    steps = heading.pop("steps")
+    for start in range(0, len(steps), _STEPS_AT_ONCE):
+        part = steps[start : start + _STEPS_AT_ONCE]
+        yield heading | {"steps": [step | {"step_id": step["step_id"] - start} for step in part]}
+        heading = {key: heading[key] for key in ("agent", "session_id") if key in heading}
 
 
 def instruction(evidence: Evidence) -> str:
@@ -112,5 +125,5 @@ def ended(summary: Summary) -> list[TrialRecord]:
     return [trial for trial in summary.trials if trial.status != "unrun"]
 
 
-def _hash(*parts: str) -> str:
+def _hash(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
