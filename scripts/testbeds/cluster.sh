@@ -1,8 +1,10 @@
 # shellcheck shell=bash
 # A Kubernetes cluster of one node, a registry on localhost:5000 and a Docker engine that builds.
 # KUBECONFIG is an administrator's. The API server's audit log is $TESTBED/audit.jsonl.
+# The node has two more addresses for the tests' servers. Pods send their lookups to the second.
 
 NODE=10.0.2.100
+SERVERS=(10.99.0.1 10.99.0.2)
 
 install_programs() {
     unpack_debs cluster-debian busybox-static containernetworking-plugins docker-registry
@@ -50,7 +52,7 @@ storage: {filesystem: {rootdirectory: /var/lib/registry}}
 http: {addr: "127.0.0.1:5000"}
 END
     spawn registry "$TOOLS/cluster-debian/usr/bin/docker-registry" serve "$STATE/registry.yaml"
-    spawn dockerd "${DOCKERD[@]}" --iptables=false
+    spawn dockerd "${DOCKERD[@]}"
     load_base_image
     tar --create --directory="$TOOLS/cluster-debian" --dereference bin/busybox |
         docker import --change='ENTRYPOINT ["/bin/busybox", "sleep", "inf"]' - \
@@ -88,6 +90,8 @@ failCgroupV1: false
 failSwapOn: false
 oomScoreAdj: 0
 resolvConf: ""
+clusterDNS: [${SERVERS[1]}]
+clusterDomain: cluster.local
 END
     spawn containerd containerd --config="$STATE/containerd.toml" --address=/run/node.sock \
         --state=/run/node --root=/var/lib/node
@@ -106,6 +110,8 @@ start_services() {
     ln -s "$TOOLS"/cluster/bin/{etcd,kube*} "$STATE/bin"
     export PATH=$STATE/bin:$PATH KUBECONFIG=$STATE/kubeconfig KUBECACHEDIR=$STATE/cache
     export NO_PROXY=$NODE,localhost,127.0.0.1 no_proxy=$NODE,localhost,127.0.0.1
+    export TESTBED_SERVERS=${SERVERS[*]}
+    for address in "${SERVERS[@]}"; do ip address add "$address" dev lo; done
     hostname testbed
     shield_sysctls
     start_registry &

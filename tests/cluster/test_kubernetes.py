@@ -4,12 +4,12 @@ import itertools
 import json
 import os
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from kube import ON_CLUSTER, REGISTRY, kubectl, make_namespace
 
 from cases import (
     COMPOSE,
@@ -24,38 +24,14 @@ from cases import (
     passes_if,
 )
 from project import docker, wait_until
-from provider_suite import OWN_ADDRESS, Conformance, NetworkConformance, Trials, require_testbed
+from provider_suite import OWN_ADDRESS, Conformance, Trials
 from pytest_harbor import errors
 from pytest_harbor.environments.conformance import Rig
 from pytest_harbor.environments.conformance.rig import output
 from pytest_harbor.environments.kubernetes.session import split_at
 
-REGISTRY = {"registry": "localhost:5000/team"}
-ON_CLUSTER = ("--harbor-env=kubernetes", "--harbor-env-option=registry=localhost:5000/team")
 
-
-@pytest.fixture(autouse=True, scope="module")
-def _testbed():
-    require_testbed("cluster")
-
-
-@pytest.fixture(scope="module")
-def rig(tmp_path_factory):
-    with Rig(
-        tmp_path_factory.mktemp("rig"), "kubernetes", REGISTRY, own_address=OWN_ADDRESS
-    ) as rig:
-        yield rig
-
-
-def kubectl(*arguments):
-    return subprocess.check_output(["kubectl", *arguments], text=True)
-
-
-def manifest(env):
-    return json.loads(kubectl("get", "pod", env.name, "--output=json"))["spec"]
-
-
-class TestCluster(Conformance, NetworkConformance, Trials):
+class TestCluster(Conformance, Trials):
     options = ON_CLUSTER
 
     def containers(self):
@@ -65,9 +41,10 @@ class TestCluster(Conformance, NetworkConformance, Trials):
 def test_a_pod_has_the_tasks_resources_a_deadline_and_no_token(rig):
     env = rig.start(rig.spec("cpus = 0.25\nmemory_mb = 200\nstorage_mb = 300"))
 
-    pod = manifest(env)
+    pod = json.loads(kubectl("get", "pod", env.pod.name, "--output=json"))["spec"]
     amounts = {"cpu": "250m", "memory": "200Mi", "ephemeral-storage": "300Mi"}
     assert pod["containers"][0]["resources"] == {"requests": amounts, "limits": amounts}
+    assert "initContainers" not in pod
     assert 6 * 3600 < pod["activeDeadlineSeconds"] < 7 * 3600
     assert output(env, "ls -A /run/secrets 2>/dev/null; true") == ""
 
@@ -98,10 +75,17 @@ def test_the_cluster_ends_a_pod_at_its_deadline(tmp_path):
 
 def test_a_pod_that_is_deleted_is_an_outside_fault(rig):
     env = rig.start(rig.spec())
-    kubectl("delete", "pod", env.name, "--wait=false")
+    kubectl("delete", "pod", env.pod.name, "--wait=false")
 
     with pytest.raises(errors.EngineError, match="deleted from outside"):
         env.exec("sleep 200")
+
+
+def test_a_pod_that_passes_its_storage_is_no_outside_fault(rig):
+    env = rig.start(rig.spec("storage_mb = 5"))
+
+    with pytest.raises(errors.ContainerDiedError, match="storage_mb"):
+        env.exec("head -c 20M /dev/urandom >/big; sleep 200")
 
 
 def test_an_entrypoint_that_ends_shows_its_output(rig):
@@ -182,8 +166,6 @@ def test_a_kept_pod_can_be_entered_and_takes_its_secret_with_it(project):
 def test_what_a_pod_cannot_honour_is_refused_by_name(project):
     needs = {
         "docker-compose.yaml": {COMPOSE: "services: {main: {}}"},
-        "no-network": {TOML: '[verifier]\nnetwork_mode = "no-network"'},
-        "allowlist": {TOML: '[agent]\nnetwork_mode = "allowlist"\nallowed_hosts = ["a.example"]'},
         "gpu_types": {TOML: '[environment]\ngpus = 1\ngpu_types = ["H100"]'},
     }
     for number, files in enumerate(needs.values()):
@@ -199,9 +181,8 @@ def test_what_a_pod_cannot_honour_is_refused_by_name(project):
 def test_inside_a_cluster_the_service_account_is_used(project, monkeypatch):
     account = Path("/var/run/secrets/kubernetes.io/serviceaccount")
     inside = "--namespace=evals"
-    kubectl("create", "namespace", "evals")
+    make_namespace("evals")
     kubectl("create", "serviceaccount", "runner", inside)
-    wait_until(lambda: "default" in kubectl("get", "serviceaccounts", inside), 120)
     account.mkdir(parents=True)
     (account / "token").write_text(kubectl("create", "token", "runner", inside).strip())
     (account / "namespace").write_text("evals")

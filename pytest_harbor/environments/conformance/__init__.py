@@ -1,17 +1,5 @@
 """What every provider must do, as plain functions that take a `Rig` and assert.
 
-    pytest.register_assert_rewrite("pytest_harbor.environments.conformance")
-    from pytest_harbor.environments.conformance import CHECKS, Rig
-
-    @pytest.fixture(scope="module")
-    def rig(tmp_path_factory):
-        with Rig(tmp_path_factory.mktemp("rig"), "my_module:MyProvider") as rig:
-            yield rig
-
-    @pytest.mark.parametrize("check", CHECKS)
-    def test_conforms(check, rig):
-        check(rig)
-
 `NETWORK_CHECKS` also need the rig's `own_address`.
 """
 

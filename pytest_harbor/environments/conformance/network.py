@@ -31,6 +31,19 @@ def check_a_phase_has_its_own_policy(rig: Rig) -> None:
     assert connects(env)
 
 
+def check_an_allowlist_opens_only_what_it_lists(rig: Rig) -> None:
+    connects = _listen(rig)
+    listed = NetworkPolicy("allowlist", (str(rig.own_address),))
+    try:
+        table = 'network_mode = "allowlist"\nallowed_hosts = ["other.invalid"]'
+        env = rig.start(rig.spec(table, None, listed))
+    except CannotRunError:
+        return
+    with env.network(listed):
+        assert connects(env)
+    assert not connects(env)
+
+
 def _listen(rig: Rig) -> Callable[[Environment], bool]:
     assert rig.own_address, "the network checks need Rig(own_address=...)"
     server = rig.enter_context(socket.create_server((rig.own_address, 0)))

@@ -70,9 +70,8 @@ class Cluster:
 
     def _log_in(self) -> str:
         """As kubectl does. Returns the default namespace."""
-        files = [Path(name).expanduser() for name in _kubeconfig().split(os.pathsep) if name]
         in_pod = "KUBERNETES_SERVICE_HOST" in os.environ
-        if in_pod and not self.context and not any(file.exists() for file in files):
+        if in_pod and not self.context and not any(file.exists() for file in _kubeconfig_files()):
             incluster_config.load_incluster_config(self._configuration)
             return _OWN_NAMESPACE.read_text().strip()
         merged = kube_config.KubeConfigMerger(_kubeconfig()).config
@@ -87,8 +86,8 @@ class Cluster:
 
     @cached_property
     def reaper(self) -> Reaper:
-        files = map(os.path.abspath, map(os.path.expanduser, _kubeconfig().split(os.pathsep)))
-        return Reaper(__name__, os.pathsep.join(files), self.context or "", self.namespace)
+        files = os.pathsep.join(map(str, _kubeconfig_files()))
+        return Reaper(__name__, files, self.context or "", self.namespace)
 
     def call(self, method: str, path: str, body: Object | None = None) -> Object:
         """A relative `path` is within the namespace."""
@@ -103,10 +102,10 @@ class Cluster:
             raise Refusal(response.status, content)
         return dict(json.loads(content))
 
-    def attach(self, pod: str, command: list[str]) -> websocket.WebSocket:
+    def attach(self, pod: str, container: str, command: list[str]) -> websocket.WebSocket:
         """Start `command` with its three streams. It is part of the URL, so it is logged."""
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), "true")
-        query = urlencode({"container": "main", "command": command, **streams}, doseq=True)
+        query = urlencode({"container": container, "command": command, **streams}, doseq=True)
         url = self._url(f"pods/{pod}/exec?{query}").replace("http", "ws", 1)
         with cluster_faults():
             connection: websocket.WebSocket = create_websocket(
@@ -139,6 +138,10 @@ class Cluster:
 
 def _kubeconfig() -> str:
     return os.environ.get("KUBECONFIG") or "~/.kube/config"
+
+
+def _kubeconfig_files() -> list[Path]:
+    return [Path(name).expanduser().absolute() for name in _kubeconfig().split(os.pathsep) if name]
 
 
 if __name__ == "__main__":

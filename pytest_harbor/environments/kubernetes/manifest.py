@@ -1,9 +1,11 @@
 """The pod that an environment asks for."""
 
+import copy
 import math
 from typing import Any
 
 from pytest_harbor.environments.docker.environment import keep_alive
+from pytest_harbor.environments.firewall.guard import CAPABILITIES
 from pytest_harbor.environments.kubernetes import shell
 from pytest_harbor.environments.kubernetes.cluster import Object
 from pytest_harbor.environments.kubernetes.options import Options
@@ -11,7 +13,12 @@ from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.settings import Settings
 
 LABELS = {"app.kubernetes.io/managed-by": "pytest-harbor"}
+#: The names of a pod's containers.
+MAIN, GUARD = "main", "guard"
+#: A file in the guard. The kubelet starts the main container only once it is there.
+GUARD_IS_READY = "/run/ready"
 
+_LARGEST_NUMBER = 2**31 - 1
 # For an agent that has no timeout.
 _OPEN_ENDED_SEC = 6 * 3600
 # For the agent's set-up, health checks and copying.
@@ -22,45 +29,41 @@ class Image:
     """An image in the registry, with what `docker inspect` says of it."""
 
     def __init__(self, name: str, inspected: dict[str, Any]) -> None:
-        config = inspected["Config"]
         self.name = name
         self.architecture: str = inspected["Architecture"]
-        self.user: str = config.get("User") or "0"
-        self.workdir: str = config.get("WorkingDir") or "/"
-        self.entrypoint: list[str] = config.get("Entrypoint") or []
-        self._variables: list[str] = config.get("Env") or []
+        self._config = inspected["Config"]
+        self.workdir: str = self._config.get("WorkingDir") or "/"
+        self.entrypoint: list[str] = self._config.get("Entrypoint") or []
 
-    def sets_home(self, spec: EnvironmentSpec) -> bool:
-        return "HOME" in spec.env or any(each.startswith("HOME=") for each in self._variables)
+    def defaults(self, spec: EnvironmentSpec) -> shell.Defaults:
+        variables = [each.partition("=")[0] for each in self._config.get("Env") or []]
+        return shell.Defaults(
+            user=self._config.get("User") or "0",
+            workdir=spec.table.workdir or self.workdir,
+            keep_home="HOME" in (*variables, *spec.env),
+        )
 
 
-def lifetime(spec: EnvironmentSpec, settings: Settings) -> int:
+def _lifetime(spec: EnvironmentSpec, settings: Settings) -> int:
     """The longest that a trial of the task can need a pod, in seconds."""
-    phases = sum(
+    work = _SLACK_SEC + sum(
         (step.agent_timeout_sec or _OPEN_ENDED_SEC) + step.verifier.timeout_sec
         for step in spec.task.steps
     )
-    seconds = spec.start_timeout_sec + max(
-        phases + _SLACK_SEC, settings.scaled(phases + _SLACK_SEC)
-    )
-    return math.ceil(min(seconds, 2**31 - 1))
+    seconds = spec.start_timeout_sec + max(work, settings.scaled(work))
+    return math.ceil(min(seconds, _LARGEST_NUMBER))
 
 
-def pod(name: str, spec: EnvironmentSpec, image: Image, options: Options, deadline: int) -> Object:
+def pod(
+    name: str, spec: EnvironmentSpec, image: Image, options: Options, settings: Settings
+) -> Object:
     program = [*image.entrypoint, *keep_alive(image.entrypoint)]
-    command = shell.first_process(image.user, image.sets_home(spec), program)
-    container = {
-        "name": "main",
-        "image": image.name,
-        "imagePullPolicy": "IfNotPresent",
-        # Kubernetes would expand $(NAME), and take $$ for $.
-        "command": [word.replace("$", "$$") for word in command],
-        "envFrom": [{"secretRef": {"name": name}}] if spec.env else [],
-        "resources": {"requests": _resources(spec), "limits": _resources(spec)},
-        "securityContext": {"runAsUser": 0, "seccompProfile": {"type": "RuntimeDefault"}},
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-    }
+    container = _container(MAIN, image.name, shell.first_process(program, image.defaults(spec)))
+    container["envFrom"] = [{"secretRef": {"name": name}}] if spec.env else []
+    container["resources"] = {"requests": _resources(spec), "limits": _resources(spec)}
     chosen = options.node_selector.split(",") if options.node_selector else []
+    node_labels = dict(each.split("=") for each in chosen)
+    gpu_nodes = {"key": "nvidia.com/gpu", "operator": "Exists"}
     return {
         "metadata": {
             "name": name,
@@ -74,17 +77,52 @@ def pod(name: str, spec: EnvironmentSpec, image: Image, options: Options, deadli
         "spec": {
             "containers": [container],
             "restartPolicy": "Never",
-            "activeDeadlineSeconds": deadline,
+            "activeDeadlineSeconds": options.deadline or _lifetime(spec, settings),
             "terminationGracePeriodSeconds": 1,
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,
             "imagePullSecrets": [{"name": options.pull_secret}] if options.pull_secret else [],
-            "nodeSelector": {"kubernetes.io/arch": image.architecture}
-            | dict(each.split("=") for each in chosen),
-            "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}]
-            if spec.table.gpus
-            else [],
+            "nodeSelector": {"kubernetes.io/arch": image.architecture} | node_labels,
+            "tolerations": [gpu_nodes] if spec.table.gpus else [],
         },
+    }
+
+
+def with_guard(plain: Object, image: str) -> Object:
+    """The same pod behind a sidecar, which waits to be given its rules."""
+    guard = _container(GUARD, image, ["sleep", "infinity"])
+    guard["securityContext"]["capabilities"] = {"add": CAPABILITIES}
+    guard["restartPolicy"] = "Always"  # This is what makes an init container a sidecar.
+    guard["resources"] = {
+        "requests": {"cpu": "10m", "memory": "32Mi"},
+        "limits": {"cpu": "500m", "memory": "128Mi"},
+    }
+    guard["startupProbe"] = {
+        # Probes are a second apart, so each one waits.
+        "exec": {"command": ["sh", "-c", f"until [ -e {GUARD_IS_READY} ]; do sleep 0.05; done"]},
+        "timeoutSeconds": 10,
+        "periodSeconds": 1,
+        "failureThreshold": _LARGEST_NUMBER,
+    }
+    guarded = copy.deepcopy(plain)
+    spec = guarded["spec"]
+    spec["initContainers"] = [guard]
+    spec["containers"][0]["securityContext"]["capabilities"] = {"drop": CAPABILITIES}
+    # As on Docker, ping then works without raw sockets.
+    ping = {"name": "net.ipv4.ping_group_range", "value": f"0 {_LARGEST_NUMBER}"}
+    spec["securityContext"] = {"sysctls": [ping]}
+    return guarded
+
+
+def _container(name: str, image: str, command: list[str]) -> Object:
+    return {
+        "name": name,
+        "image": image,
+        "imagePullPolicy": "IfNotPresent",
+        # Kubernetes would expand $(NAME), and take $$ for $.
+        "command": [word.replace("$", "$$") for word in command],
+        "securityContext": {"runAsUser": 0, "seccompProfile": {"type": "RuntimeDefault"}},
+        "terminationMessagePolicy": "FallbackToLogsOnError",
     }
 
 

@@ -5,19 +5,19 @@ from functools import cached_property
 from pytest_harbor.environments.base import Environment, Host, Provider
 from pytest_harbor.environments.docker.engine import Engine
 from pytest_harbor.environments.docker.images import Images, Source, main_source
+from pytest_harbor.environments.firewall import guard
 from pytest_harbor.environments.kubernetes.options import Options
 from pytest_harbor.environments.kubernetes.registry import Registry
 from pytest_harbor.environments.spec import EnvironmentSpec
-from pytest_harbor.errors import CannotRunError, ConfigError, EngineError
+from pytest_harbor.errors import CannotRunError
 
 try:
+    from pytest_harbor.environments.kubernetes import admission, manifest
     from pytest_harbor.environments.kubernetes.cluster import Cluster
     from pytest_harbor.environments.kubernetes.environment import PodEnvironment
     from pytest_harbor.environments.kubernetes.manifest import Image
 except ModuleNotFoundError as missing:
     raise ImportError(f"{missing}; run `pip install 'pytest-harbor[kubernetes]'`") from None
-
-_RIGHTS = ("create pods", "get pods", "delete pods", "get pods/exec")
 
 
 class KubernetesProvider(Provider):
@@ -38,26 +38,16 @@ class KubernetesProvider(Provider):
         return [pods, *self._engine.prepare(for_containers=False)]
 
     def check(self) -> None:
-        try:
-            lacking = [right for right in _RIGHTS if not self._may(right)]
-        except EngineError as error:
-            raise ConfigError(f"{error}\n`kubectl get pods` should work.") from None
-        if lacking:
-            raise ConfigError(
-                f"in the namespace {self.cluster.namespace}, you may not {', '.join(lacking)}."
-                " Get a role that may, or choose another with --harbor-env-option=namespace=NAME."
-            )
+        admission.require_rights(self.cluster)
         self._engine.check()
-
-    def _may(self, right: str) -> bool:
-        verb, resource, part = [*right.replace("/", " ").split(), ""][:3]
-        asked = {"verb": verb, "resource": resource, "subresource": part}
-        review = {"spec": {"resourceAttributes": asked | {"namespace": self.cluster.namespace}}}
-        path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-        return bool(self.cluster.call("POST", path, review)["status"]["allowed"])
 
     def create(self, spec: EnvironmentSpec) -> Environment:
         self._source(spec)
+        if guard.is_needed(spec):
+            # Asked before anything is built.
+            image = Image(self._registry.repository, {"Architecture": "amd64", "Config": {}})
+            pod = manifest.pod("dry-run", spec, image, self.options, self.host.settings)
+            admission.require_guard(self.cluster, spec, pod, image.name)
         return PodEnvironment(self, spec)
 
     def image_identity(self, spec: EnvironmentSpec) -> str:
@@ -68,13 +58,17 @@ class KubernetesProvider(Provider):
         inspected = self._images.get(self._source(spec), spec.start_timeout_sec)
         return Image(self._registry.publish(inspected, spec.start_timeout_sec), inspected)
 
+    def guard_image(self, spec: EnvironmentSpec, architecture: str) -> str:
+        """The task's image picks the node, which need not be of the engine's kind."""
+        platform = f"--platform=linux/{architecture}"
+        inspected = guard.image(spec, self._images, self.host.settings, platform)
+        return self._registry.publish(inspected, spec.start_timeout_sec)
+
     def _source(self, spec: EnvironmentSpec) -> Source:
         """Raises for a task that a pod would not run as it is meant."""
         table = spec.table
-        closed = sorted({policy.mode for policy in spec.policies} - {"public"})
         needs = {
             f"the services of {spec.compose_file}": spec.compose_file,
-            f"the network policy {' and '.join(closed)}": closed,
             "Windows containers": table.os == "windows",
             "a TPU": table.tpu,
             "certain gpu_types, and no node_selector option picks them": (

@@ -16,20 +16,20 @@ from pytest_harbor.text import tail
 
 class Registry:
     def __init__(self, address: str, engine: Engine, host: Host) -> None:
-        self._repository = f"{address}/pytest-harbor"
+        self.repository = f"{address}/pytest-harbor"
         self._engine = engine
         self._host = host
 
     def publish(self, image: dict[str, Any], timeout_sec: float) -> str:
         """Push once in a run, across workers. The name that is returned never changes content."""
         tag = image["Id"].removeprefix("sha256:")
-        name = f"{self._repository}:{tag}"
+        name = f"{self.repository}:{tag}"
         lock = BuildCache().lock_file(name)
         pushed = lock.with_suffix(f".{self._host.job_id}")
         with FileLock(lock):
             if not pushed.exists():
                 with engine_faults():
-                    self._engine.api.tag(image["Id"], self._repository, tag)
+                    self._engine.api.tag(image["Id"], self.repository, tag)
                 try:
                     self._push(name, timeout_sec)
                 finally:

@@ -32,7 +32,9 @@ _WRITE_TIMEOUT_SEC = 300
 class Session(io.RawIOBase):
     """Reads as the script's stdout."""
 
-    def __init__(self, cluster: Cluster, pod: str, script: str, stderr: Sink) -> None:
+    def __init__(
+        self, cluster: Cluster, pod: str, container: str, script: str, stderr: Sink
+    ) -> None:
         if "\0" in script:
             raise ValueError("a command or variable holds a NUL character")
         #: Known once stdout has been read to its end.
@@ -40,7 +42,7 @@ class Session(io.RawIOBase):
         self._mark = uuid.uuid4().hex.encode()
         self._stderr = stderr
         self._unread = memoryview(b"")
-        self._socket = cluster.attach(pod, _SHELL)
+        self._socket = cluster.attach(pod, container, _SHELL)
         self.chunks = self._receive()
         marked = _MARKED.format(script=script, mark=self._mark.decode())
         self.send(io.BytesIO(marked.encode(errors="surrogateescape")))
@@ -80,9 +82,11 @@ class Session(io.RawIOBase):
                 self._stderr(output)
             elif output:
                 yield output
-            if len(code := held[channel][len(self._mark) :][:_CODE_DIGITS]) == _CODE_DIGITS:
+            digits = held[channel][len(self._mark) :][:_CODE_DIGITS]
+            if len(digits) == _CODE_DIGITS:
                 del held[channel]
-                self.code = int(code) if channel == _STDOUT else self.code
+                if channel == _STDOUT:
+                    self.code = int(digits)
 
     def _next_message(self) -> tuple[int, bytes]:
         self._socket.settimeout(_PING_SEC)

@@ -3,9 +3,10 @@
 import posixpath
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from shlex import join, quote
 
-from pytest_harbor.environments.container import Command
+from pytest_harbor.environments.container import ROOT, Command
 from pytest_harbor.errors import TaskError
 
 #: Says that the command was never started, and why, at the start of stderr.
@@ -38,12 +39,23 @@ become() {{
 """
 
 
-def as_user(user: str, keep_home: bool, steps: Sequence[str], program: str) -> str:
+@dataclass(frozen=True)
+class Defaults:
+    """How a container's commands run, unless they say otherwise."""
+
+    user: str = ROOT
+    workdir: str = "/"
+    #: The image or the task sets HOME, so it does not follow the user.
+    keep_home: bool = False
+
+
+def _as_user(user: str, keep_home: bool, steps: Sequence[str], program: str) -> str:
     become = f"become {quote(user)} {'keep' if keep_home else ''}"
     return "\n".join([_BECOME, become, *steps, f'exec "${{_step_down[@]}}" {program}'])
 
 
-def run(command: Command, user: str, workdir: str, keep_home: bool) -> str:
+def run(command: Command, defaults: Defaults) -> str:
+    user, workdir = command.user or defaults.user, command.cwd or defaults.workdir
     for name in command.env:
         # Any other could be set only on a command line.
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
@@ -53,13 +65,14 @@ def run(command: Command, user: str, workdir: str, keep_home: bool) -> str:
         "unset OLDPWD",
         *(f"export {name}={quote(value)}" for name, value in command.env.items()),
     ]
-    return as_user(user, keep_home, steps, f'"$BASH" -c {quote(command.script)} </dev/null')
+    program = f'"$BASH" -c {quote(command.script)} </dev/null'
+    return _as_user(user, defaults.keep_home, steps, program)
 
 
-def first_process(user: str, keep_home: bool, program: Sequence[str]) -> list[str]:
-    if user in ("0", "root"):
+def first_process(program: Sequence[str], defaults: Defaults) -> list[str]:
+    if defaults.user in (ROOT, "root"):
         return list(program)
-    return ["bash", "--norc", "-pc", as_user(user, keep_home, [], join(program))]
+    return ["bash", "--norc", "-pc", _as_user(defaults.user, defaults.keep_home, [], join(program))]
 
 
 def unpack(size: int) -> str:

@@ -1,53 +1,78 @@
 """Reads from a pod's status why it does not run."""
 
 from pytest_harbor.environments.kubernetes.cluster import Object
+from pytest_harbor.environments.kubernetes.manifest import GUARD, MAIN
 from pytest_harbor.errors import ContainerDiedError, EngineError, TrialError
 from pytest_harbor.masking import Secrets
 from pytest_harbor.text import tail
 
+DELETED = "the pod was deleted from outside"
+
 # By the back-off, the kubelet has tried and failed; its message holds the registry's answer.
 _CANNOT_PULL = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName")
 _CANNOT_CREATE = ("CreateContainerConfigError", "CreateContainerError")
+# Only its message tells a pod that passed its own limit from one on a node that ran short.
+_OVER_STORAGE = ("ephemeral local storage usage exceeds", "exceeded its local ephemeral storage")
 
 
-def state(pod: Object, name: str) -> Object | None:
-    """The details, if the main container is "waiting", "running" or "terminated"."""
-    containers = pod["status"].get("containerStatuses", ())
-    return next((each["state"].get(name) for each in containers if each["name"] == "main"), None)
+def state(pod: Object, container: str, which: str = "state") -> Object:
+    """Empty, or the details under one of the keys "waiting", "running" and "terminated"."""
+    for kind in ("containerStatuses", "initContainerStatuses"):
+        for each in pod["status"].get(kind, ()):
+            if each["name"] == container:
+                return dict(each.get(which, {}))
+    return {}
 
 
-def obstacle(pod: Object) -> str:
-    """What a pod that has not started is waiting for."""
+def obstacle(pod: Object, container: str) -> str:
+    """What a container that has not started is waiting for."""
     for condition in pod["status"].get("conditions", ()):
         if condition["type"] == "PodScheduled" and condition["status"] == "False":
             return f"it cannot be scheduled: {condition.get('message')}"
-    waiting = state(pod, "waiting") or {}
+    waiting = state(pod, container).get("waiting", {})
     return f"it is in the state {waiting.get('reason', pod['status'].get('phase'))}"
 
 
 def failure(pod: Object, secrets: Secrets) -> TrialError | None:
     """Why the pod will not run, or no longer does."""
-    status, waiting = pod["status"], state(pod, "waiting") or {}
+    return _ended_by_cluster(pod) or _cannot_start(pod) or _stopped(pod, secrets)
+
+
+def _ended_by_cluster(pod: Object) -> TrialError | None:
+    reason, message = pod["status"].get("reason"), pod["status"].get("message", "")
     if pod["metadata"].get("deletionTimestamp"):
-        return EngineError("the pod was deleted from outside")
-    if status.get("reason") == "DeadlineExceeded":
+        return EngineError(DELETED)
+    if reason == "DeadlineExceeded":
         seconds = pod["spec"]["activeDeadlineSeconds"]
         return ContainerDiedError(
             f"the pod reached its deadline of {seconds} s; set --harbor-env-option=deadline=SECONDS"
         )
-    if status.get("reason"):
-        return EngineError(
-            f"the cluster ended the pod: {status['reason']}: {status.get('message')}"
+    if any(words in message for words in _OVER_STORAGE):
+        return ContainerDiedError(f"the pod wrote more than the task's storage_mb: {message}")
+    return EngineError(f"the cluster ended the pod: {reason}: {message}") if reason else None
+
+
+def _cannot_start(pod: Object) -> TrialError | None:
+    for container in (GUARD, MAIN):
+        waiting = state(pod, container).get("waiting", {})
+        reason, message = waiting.get("reason"), waiting.get("message")
+        if reason in _CANNOT_PULL:
+            return EngineError(f"the pod's {container} image cannot be pulled: {message}")
+        if reason in _CANNOT_CREATE:
+            return EngineError(f"the pod's {container} container cannot be made: {message}")
+    return None
+
+
+def _stopped(pod: Object, secrets: Secrets) -> TrialError | None:
+    if ended := state(pod, MAIN).get("terminated"):
+        if ended.get("reason") == "OOMKilled":
+            return ContainerDiedError("the container was killed: it ran out of memory")
+        return ContainerDiedError(
+            f"the container stopped with exit code {ended['exitCode']}. Its first process has to"
+            f" keep running. It printed:\n{tail(secrets.mask(ended.get('message', '')).encode())}"
         )
-    if waiting.get("reason") in _CANNOT_PULL:
-        return EngineError(f"the pod's image cannot be pulled: {waiting.get('message')}")
-    if waiting.get("reason") in _CANNOT_CREATE:
-        return EngineError(f"the pod's container cannot be made: {waiting.get('message')}")
-    if (ended := state(pod, "terminated")) is None:
-        return None
-    if ended.get("reason") == "OOMKilled":
-        return ContainerDiedError("the container was killed: it ran out of memory")
-    return ContainerDiedError(
-        f"the container stopped with exit code {ended['exitCode']}. Its first process has to keep"
-        f" running. It printed:\n{tail(secrets.mask(ended.get('message', '')).encode())}"
-    )
+    # The kubelet starts a sidecar again, so its end is in the state before.
+    if ended := state(pod, GUARD, "lastState").get("terminated"):
+        cause = ended.get("message") or ended.get("reason")
+        return EngineError(f"the guard that enforces the network policy stopped: {cause}")
+    return None

@@ -14,7 +14,7 @@ from ipaddress import IPv4Address, IPv4Network
 
 from pytest_harbor.tasks.network import NetworkPolicy
 
-#: Where the engine is told to send lookups. They are redirected to the current policy's resolver.
+#: Where a guarded container sends lookups. They are redirected to the current policy's resolver.
 RESOLVER = "127.0.0.53"
 
 _FIRST_PORT = 64100  # Above the ports that Linux hands out.
@@ -55,7 +55,7 @@ class Rules:
         """`subnets` are those of the other services, each with the host's address in it."""
         self._slots = [_Slot(number, policy) for number, policy in enumerate(policies)]
         self._ports = f"{_FIRST_PORT}-{self._slots[-1].ports[-1]}"
-        self._name_servers = [server for server in name_servers if _family(server) == "ip"]
+        self._name_servers = name_servers
         self._subnets = [pair for pair in subnets if _family(pair[0]) == "ip"]
 
     def packet_filter(self) -> str:
@@ -149,9 +149,12 @@ class Rules:
         yield "icmpv6 type { nd-neighbor-solicit, nd-neighbor-advert } accept"
         yield from (f"{known} accept" for known in self._known(slot, "daddr"))
         if slot.names:
+            # To any address: some clusters replace a name server's before we see the packet.
+            yield f"meta mark {_MARK} ct mark set {_MARK} accept"
+            # A listed name may lead to a name server, which would look up any other.
             for server in self._name_servers:
-                yield f"meta mark {_MARK} ip daddr {server} ct mark set {_MARK} accept"
-                yield f"ip daddr {server} {_PORT} 53 return"
+                if _family(server) == "ip":
+                    yield f"ip daddr {server} {_PORT} 53 return"
             named = f"ip daddr @named_{slot.number}"
             yield f"{named} socket transparent 1 accept"
             yield f"{named} {_PORT} {{ 80, 443 }} return"

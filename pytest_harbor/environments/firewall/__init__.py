@@ -1,0 +1,1 @@
+"""Enforces network policies from a container that the agent cannot enter."""

@@ -1,0 +1,82 @@
+"""Drives a guard: the container that shares the task's network, and alone may change its rules."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pytest_harbor.environments.container import ROOT, Container
+from pytest_harbor.environments.docker.images import Build, Images
+from pytest_harbor.environments.firewall import rules
+from pytest_harbor.environments.spec import EnvironmentSpec
+from pytest_harbor.errors import BuildError, CannotRunError
+from pytest_harbor.settings import Settings
+from pytest_harbor.tasks.network import NetworkPolicy
+
+#: A raw socket passes beneath the packet filter.
+RAW_SOCKETS = "NET_RAW"
+#: The guard needs these, and whoever lives behind it must not have them.
+CAPABILITIES = ["NET_ADMIN", RAW_SOCKETS]
+
+_IMAGE_FOLDER = Path(__file__).with_name("image")
+_BUILD_TIMEOUT_SEC = 600
+
+
+def is_needed(spec: EnvironmentSpec) -> bool:
+    return any(policy.mode != "public" for policy in spec.policies)
+
+
+def refusal(spec: EnvironmentSpec, cause: str) -> CannotRunError:
+    modes = " and ".join(sorted({policy.mode for policy in spec.policies} - {"public"}))
+    return CannotRunError(f"the task's network policy {modes} cannot be enforced, as {cause}")
+
+
+def image(
+    spec: EnvironmentSpec, images: Images, settings: Settings, *build_options: str
+) -> dict[str, Any]:
+    build = Build(_IMAGE_FOLDER, _IMAGE_FOLDER / "Dockerfile", options=build_options)
+    try:
+        return images.get(build, settings.scaled(_BUILD_TIMEOUT_SEC))
+    except BuildError as error:
+        cause = "the guard's image cannot be built. The engine needs Debian's image and packages"
+        raise refusal(spec, f"{cause}.\n{error}") from None
+
+
+def name_servers(container: Container) -> list[str]:
+    config = container.exec_as_root("cat /etc/resolv.conf")
+    return re.findall(r"^nameserver\s+(\S+)", config, re.MULTILINE)
+
+
+def enforce(
+    guard: Container,
+    spec: EnvironmentSpec,
+    servers: Sequence[str],
+    subnets: Sequence[tuple[str, str]] = (),
+) -> None:
+    """Return once the baseline policy is in force. The last two arguments are those of `Rules`."""
+    firewall = rules.Rules(list(spec.policies), servers, subnets)
+    steps = [_feed(firewall.packet_filter() + _select(spec, spec.table.network), "nft --file -")]
+    steps += [_feed(config, "dnsmasq --conf-file=-") for config in firewall.resolvers()]
+    if proxy := firewall.proxy():
+        steps += [_feed(proxy, "cat >/run/proxy.cfg"), "haproxy -D -f /run/proxy.cfg"]
+    done = guard.exec(" && ".join(steps), user=ROOT)
+    if done.return_code:
+        complaint = done.stderr.strip().partition("\n")[0]
+        raise refusal(
+            spec,
+            "the guard could not start. It needs NET_ADMIN and a kernel with nftables, so choose"
+            f" another engine or node ({complaint})",
+        )
+
+
+def switch(guard: Container, spec: EnvironmentSpec, policy: NetworkPolicy) -> None:
+    guard.exec_as_root(_feed(_select(spec, policy), "nft --file -"))
+
+
+def _select(spec: EnvironmentSpec, policy: NetworkPolicy) -> str:
+    return rules.switch(list(spec.policies).index(policy))
+
+
+def _feed(text: str, command: str) -> str:
+    return f"printf %s {shlex.quote(text)} | {command}"

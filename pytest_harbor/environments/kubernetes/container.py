@@ -1,0 +1,92 @@
+"""Commands and files in one container of a pod."""
+
+import io
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
+
+from pytest_harbor.environments.container import ROOT, Command, Container, Sink
+from pytest_harbor.environments.kubernetes import shell
+from pytest_harbor.environments.kubernetes.pod import Pod
+from pytest_harbor.environments.kubernetes.session import Session
+from pytest_harbor.errors import ContainerDiedError, EngineError, TrialError
+from pytest_harbor.text import tail
+
+_KILLED = 137
+_COMPLAINT_BYTES = 2000
+# A pod's status follows the death of its container by a second or two.
+_STATUS_LAG_SEC = 10
+
+
+class PodContainer(Container):
+    def __init__(self, pod: Pod, name: str) -> None:
+        self.pod = pod
+        self.secrets = pod.secrets
+        self.defaults = shell.Defaults()
+        self._name = name
+
+    @property
+    def workdir(self) -> str:
+        return self.defaults.workdir
+
+    def run_command(self, command: Command, stdout: Sink, stderr: Sink) -> int:
+        with self._session(shell.run(command, self.defaults), stderr) as (session, complaint):
+            for chunk in session.chunks:
+                stdout(chunk)
+        if session.code == 126 and complaint.startswith(shell.UNUSABLE.encode()):
+            cause = complaint.decode(errors="replace").removeprefix(shell.UNUSABLE).strip()
+            raise ContainerDiedError(f"the container cannot run a command: {cause}")
+        if session.code == _KILLED and command.script != ":":
+            # Raises if it was the whole container that died.
+            self.run_command(Command(":", "/", {}, ROOT), stdout, stderr)
+        assert session.code is not None
+        return session.code
+
+    def put_archive(self, archive: IO[bytes]) -> None:
+        size = archive.seek(0, os.SEEK_END)
+        archive.seek(0)
+        with self._session(shell.unpack(size)) as (session, complaint):
+            session.send(archive)
+            session.read()
+        if session.code:
+            raise self._copy_failed(complaint)
+
+    @contextmanager
+    def get_archive(self, path: str) -> Iterator[IO[bytes]]:
+        with self._session(shell.pack(path)) as (session, complaint):
+            archive = io.BufferedReader(session)
+            if not archive.peek():
+                if session.code == shell.MISSING:
+                    raise FileNotFoundError(path)
+                raise self._copy_failed(complaint)
+            yield archive
+
+    def _copy_failed(self, complaint: bytearray) -> TrialError:
+        said = tail(self.secrets.mask_bytes(bytes(complaint)))
+        return ContainerDiedError(
+            f"copying, which needs tar, head and cat in a pod, failed:\n{said}"
+        )
+
+    @contextmanager
+    def _session(self, script: str, stderr: Sink = len) -> Iterator[tuple[Session, bytearray]]:
+        """With the start of its stderr. If it breaks off, the pod's status says why."""
+        pod = self.pod
+        if pod.is_removed:
+            raise ContainerDiedError("the environment has been stopped")
+        complaint = bytearray()
+
+        def note(chunk: bytes) -> None:
+            complaint.extend(chunk[: _COMPLAINT_BYTES - len(complaint)])
+            stderr(chunk)
+
+        try:
+            with Session(pod.cluster, pod.name, self._name, script, note) as session:
+                yield session, complaint
+        except EngineError:
+            give_up = time.monotonic() + _STATUS_LAG_SEC
+            while time.monotonic() < give_up:
+                pod.read()
+                time.sleep(0.5)
+            raise
