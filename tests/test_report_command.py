@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from cases import TOML
 from pytest_harbor.cli import main
 from pytest_harbor.results.sources import load_summary
 from pytest_harbor.results.summary import PassRule
@@ -179,3 +180,13 @@ def test_a_job_and_harbors_regrade_of_it_count_once():
     harbor_trial("1", lock(), **PASS, config={"source_trial": {"trial_id": source}})
     put("job/result.json", json.loads(Path("job/result.json").read_text()) | {"id": "regrade"})
     assert "1/1 trials passed" in report("source", "job").output
+
+
+def test_a_run_and_its_regrades_count_once(project):
+    toml = 'artifacts = ["/app/out.txt"]\n[verifier]\nenvironment_mode = "separate"\n'
+    project.task(files={TOML: toml})
+    project.run("--harbor-job-name=run")
+    project.pytest("--harbor-regrade=jobs/run", "--harbor-job-name=again")
+    project.pytest("--harbor-regrade=jobs/again", "--harbor-job-name=third")
+
+    assert "1/1 trials passed" in report("jobs/run", "jobs/again", "jobs/third").output

@@ -9,7 +9,7 @@ from pytest_harbor.reports.explanation import explain, headline, left_out, why_u
 from pytest_harbor.reports.figures import UNKNOWN, count, duration, limits, listing, span
 from pytest_harbor.results.summary import Summary, TrialRecord
 from pytest_harbor.scoring.baseline import Comparison
-from pytest_harbor.scoring.confidence import confidence, task_confidence
+from pytest_harbor.scoring.confidence import clopper_pearson, confidence
 from pytest_harbor.scoring.interval import Interval
 from pytest_harbor.scoring.metrics import MEAN, Metric, Sample, number_keys
 from pytest_harbor.scoring.scorecard import Scorecard, pass_metrics
@@ -79,7 +79,8 @@ def _task_table(sample: Sample, tasks: list[str]) -> Table:
         "mean": measured(MEAN),
     }
     if sample.fewest_trials > 1 and sample.scale.is_unit:
-        columns["95%"] = lambda task: limits(task_confidence(sample, task, MEAN))
+        means = sample.per_task(MEAN)
+        columns["95%"] = lambda task: limits(clopper_pearson(means[task], len(sample.tasks[task])))
     columns |= {str(metric): measured(metric) for metric in pass_metrics(sample.fewest_trials)}
     columns["time"] = lambda task: _mean_time(sample.tasks[task])
     keys = number_keys(sample.trials)

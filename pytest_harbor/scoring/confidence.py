@@ -8,7 +8,7 @@ from math import ceil, exp, floor, lgamma, log
 from typing import NamedTuple
 
 from pytest_harbor.scoring.interval import Interval
-from pytest_harbor.scoring.metrics import Metric, Sample
+from pytest_harbor.scoring.metrics import MEAN, Metric, Sample
 
 _TAIL = 0.025
 _STEPS = 10_000
@@ -23,27 +23,17 @@ class Confidence(NamedTuple):
 
 def confidence(sample: Sample, metric: Metric) -> Confidence | None:
     """None unless the metric is known to lie in 0..1, without which few trials bound nothing."""
-    if not _is_share(sample, metric):
+    if not (metric.counts_passes or (metric == MEAN and sample.scale.is_unit)):
         return None
     value = sample.overall(metric)
-    draws = _effective_draws(max(len(each) // metric.k, 1) for each in sample.tasks.values())
+    draws = _effective_draws(len(trials) // metric.k for trials in sample.tasks.values())
     return Confidence(clopper_pearson(value, draws), clopper_pearson(value, len(sample.tasks)))
-
-
-def task_confidence(sample: Sample, task: str, metric: Metric) -> Interval | None:
-    if not _is_share(sample, metric):
-        return None
-    return clopper_pearson(sample.per_task(metric)[task], len(sample.tasks[task]) // metric.k)
 
 
 def clopper_pearson(share: Interval, draws: int) -> Interval:
     """Partial credit and unknown trials are rounded against each end, which only widens it."""
     successes, failures = floor(share.low * draws), draws - ceil(share.high * draws)
     return Interval(_lower_limit(successes, draws), 1 - _lower_limit(failures, draws))
-
-
-def _is_share(sample: Sample, metric: Metric) -> bool:
-    return metric.counts_passes or (metric.key is None and sample.scale.is_unit)
 
 
 def _effective_draws(draws_per_task: Iterable[int]) -> int:
@@ -55,7 +45,7 @@ def _effective_draws(draws_per_task: Iterable[int]) -> int:
 @lru_cache(maxsize=4096)
 def _lower_limit(successes: int, draws: int) -> Fraction:
     """The greatest chance, in steps of 0.0001, at which so many successes are still rare."""
-    low, high = 0, ceil(_STEPS * successes / draws) if successes else 0
+    low, high = 0, ceil(_STEPS * successes / draws)
     while high - low > 1:
         middle = (low + high) // 2
         if _at_least(successes, draws, middle / _STEPS) <= _TAIL:

@@ -97,7 +97,7 @@ class Sample:
         if metric.counts_passes:
             passed = sum(trial.passed for trial in trials)
             failed = sum(trial.scored for trial in trials) - passed
-            return _pass_chance(metric, max(len(trials), metric.k), passed, failed)
+            return _pass_chance(metric, len(trials), passed, failed)
         spans = [_exactly(*self.scale.span(trial, metric.key)) for trial in trials]
         return add_up(spans, 1 if metric.kind == "sum" else len(spans))
 

@@ -4,7 +4,7 @@ import random
 from fractions import Fraction
 from itertools import combinations, product
 from math import comb
-from statistics import mean
+from statistics import NormalDist, mean, pstdev
 
 import pytest
 
@@ -12,8 +12,7 @@ from pytest_harbor.scoring.confidence import clopper_pearson, confidence
 from pytest_harbor.scoring.interval import Interval
 from pytest_harbor.scoring.metrics import MEAN, Metric
 from pytest_harbor.scoring.permutation import Scores, p_value
-from pytest_harbor.scoring.regression import find_drops
-from summaries import coins, job, outcome, sample
+from summaries import coins, sample
 
 
 @pytest.mark.parametrize(("kind", "succeeds"), [("pass@", any), ("pass^", all)])
@@ -31,10 +30,10 @@ def limits(successes, draws):
 
 @pytest.mark.parametrize(
     ("successes", "draws", "low", "high"),
-    [(0, 1, 0, 0.975), (3, 3, 0.2924, 1), (5, 10, 0.1871, 0.8129), (500, 1000, 0.4685, 0.5315)],
+    [(0, 1, 0, 0.975), (3, 3, 0.2924, 1), (5, 10, 0.187, 0.813), (500, 1000, 0.4685, 0.5315)],
 )
 def test_clopper_pearson_has_its_known_values(successes, draws, low, high):
-    assert [*map(float, limits(successes, draws))] == pytest.approx([low, high], abs=2e-4)
+    assert [*map(float, limits(successes, draws))] == [low, high]
 
 
 @pytest.mark.parametrize("draws", [1, 2, 3, 5, 20])
@@ -49,24 +48,78 @@ def test_a_tasks_interval_covers_every_pass_rate(draws):
         assert covered >= 0.95
 
 
-def test_scores_without_limits_get_no_interval():
+def test_only_what_lies_between_0_and_1_gets_an_interval():
     assert confidence(sample({"t": [3, 4]}), MEAN) is None
+    assert confidence(sample({"t": [3, 4]}), Metric("pass@")).these_tasks == limits(2, 2)
+    assert confidence(sample({"t": [1]}), Metric("mean", "reward")) is None
+
+
+@pytest.mark.parametrize(
+    ("trials", "k", "draws"), [([4, 4, 4], 1, 12), ([2, 6], 1, 6), ([5, 5], 2, 4), ([3, 3], 3, 2)]
+)
+def test_a_draw_is_k_trials_and_unequal_tasks_enter_by_their_harmonic_mean(trials, k, draws):
+    passing = sample({f"t{i}": [1] * count for i, count in enumerate(trials)})
+    these, similar = confidence(passing, Metric("pass^", k=k))
+    assert (these, similar) == (limits(draws, draws), limits(len(trials), len(trials)))
+
+
+def test_partial_credit_and_unscored_trials_only_widen_an_interval():
+    found = confidence(sample({"t": [1, 1, 0.5, 0, "error"]}), MEAN).these_tasks
+    assert found == (limits(2, 5).low, limits(4, 5).high)
+
+
+def shuffled(tasks):
+    """The change in the sum of the tasks' means: as observed, and in every shuffle."""
+
+    def change(after, pooled):
+        before = Fraction(sum(pooled) - sum(after), len(pooled) - len(after))
+        return Fraction(sum(after), len(after)) - before
+
+    pools = [([*task.before, *task.after], task.after) for task in tasks]
+    shuffles = [[change(a, pool) for a in combinations(pool, len(after))] for pool, after in pools]
+    return sum(change(after, pool) for pool, after in pools), [*map(sum, product(*shuffles))]
 
 
 def test_p_values_are_the_share_of_all_shuffles():
-    def change(after, pooled):
-        return Fraction(sum(after), len(after)) - Fraction(
-            sum(pooled) - sum(after), len(pooled) - len(after)
-        )
-
     rng = random.Random(3)
     for sizes in [(3, 3), (2, 4), (4, 2), (1, 1)] * 10:
         tasks = [Scores(*([rng.randrange(5) for _ in range(n)] for n in sizes)) for _ in range(2)]
-        pools = [([*task.before, *task.after], task.after) for task in tasks]
-        observed = sum(change(after, pool) for pool, after in pools)
-        shuffles = [[change(a, pool) for a in combinations(pool, sizes[1])] for pool, _ in pools]
-        totals = [sum(changes) for changes in product(*shuffles)]
+        observed, totals = shuffled(tasks)
         assert p_value(tasks) == pytest.approx(mean(total <= observed for total in totals))
+
+
+def test_tasks_weigh_the_same_however_many_trials_they_have():
+    rng = random.Random(8)
+    for _ in range(30):
+        sizes = [(1, 1), (1, 2), (2, 1), (2, 2), (2, 2)]
+        tasks = [Scores(*([rng.randrange(2) for _ in range(n)] for n in size)) for size in sizes]
+        observed, totals = shuffled(tasks)
+        assert p_value(tasks) == pytest.approx(mean(total <= observed for total in totals))
+
+
+def test_noise_in_the_last_digits_is_no_drop_but_a_small_real_one_is():
+    assert p_value([Scores([0.5 + 1e-10] * 3, [0.5] * 3)]) == 1
+    assert p_value([Scores([0.5 + 1e-9] * 3, [0.5] * 3)]) == 1 / 20
+
+
+@pytest.mark.parametrize("before", [[1, 1, 1, 1, 0], [1, 0, 0, 0, 0], [1, 1, 1, 0], [1, 1]])
+@pytest.mark.parametrize("after", [[0, 0], [1, 0], [1, 1]])
+def test_the_approximation_uses_the_exact_moments_of_the_shuffles(before, after):
+    tasks = [Scores(before, after), Scores([0, *before[1:]], [1, 0])]
+    observed, totals = shuffled(tasks)
+    spread = pstdev(map(float, totals))
+    skew = mean((total / spread) ** 3 for total in totals)
+    half_step = (1 / len(before) + 1 / len(after)) / 2
+    z = (observed + half_step) / spread
+    if abs(skew) > 1e-6:
+        z = max(z, 6 / skew * ((1 + skew * z / 2) ** (1 / 3) - 1) + skew / 6)
+    assert p_value(tasks, work=0) == pytest.approx(NormalDist().cdf(z))
+
+
+def test_up_to_some_hundreds_of_trials_are_counted_and_more_are_approximated():
+    few, many = ([Scores([1, 1, 0], [1, 0, 0])] * tasks for tasks in (100, 1000))
+    assert p_value(few) == p_value(few, work=1e99) != p_value(few, work=0)
+    assert p_value(many) == p_value(many, work=0) > 0
 
 
 @pytest.mark.parametrize(("before", "after", "rate"), [(3, 3, 0.6), (10, 1, 0.9), (1, 10, 0.9)])
@@ -78,41 +131,3 @@ def test_the_approximation_for_large_jobs_agrees_with_counting(before, after, ra
         ]
         counted, estimated = p_value(tasks, work=1e12), p_value(tasks, work=0)
         assert counted * 0.9 <= estimated <= counted + 0.03
-
-
-NOISY = {f"n{i}": [1, 0] * 4 for i in range(8)}
-
-
-@pytest.mark.parametrize(
-    ("before", "after", "expected"),
-    [
-        ({"a": [1] * 3}, {"a": [0] * 3}, "inconclusive"),
-        ({"a": [1] * 3}, {"a": [1] * 3}, "inconclusive"),
-        ({"a": [1] * 4}, {"a": [0] * 4}, "failed"),
-        ({"a": [0] * 4}, {"a": [1] * 4}, "passed"),
-        ({"a": [1] * 4}, {"a": [1, 1, 1, 0]}, "passed"),
-        ({"a": [0.9, 0.8] * 2}, {"a": [0.2, 0.1] * 2}, "failed"),
-        ({"a": [0.1 + 0.2] * 5}, {"a": [0.3] * 5}, "passed"),
-        ({"a": [90, 80] * 2}, {"a": [20, -10] * 2}, "failed"),
-        ({"a": [1e308] * 4}, {"a": [-1e308] * 4}, "failed"),
-        # One broken task is found although another's gain hides it from the mean.
-        ({"a": [1] * 8, "b": [0] * 8, **NOISY}, {"a": [0] * 8, "b": [1] * 8, **NOISY}, "failed"),
-        ({"a": [1] * 5}, {"a": [1, 1, 1, 1, "error"]}, "passed"),
-        ({"a": [1] * 5}, {"a": [1, 0, 0, "error", "error"]}, "inconclusive"),
-        ({"a": [0, "error", "error", "error", "error"]}, {"a": [0] * 5}, "inconclusive"),
-        ({"a": [1] * 8}, {"a": [0] * 7 + ["error"]}, "failed"),
-        ({"a": [9] * 5}, {"a": [9, 9, 9, 9, -1, "error"]}, "inconclusive"),
-        ({"a": [1], **NOISY}, {"a": ["error"], **NOISY}, "inconclusive"),
-    ],
-)
-def test_no_regression(before, after, expected):
-    assert outcome(job(after), "no-regression", job(before)) == expected
-
-
-def test_holm_lowers_the_bar_once_a_task_has_dropped():
-    def collapse(trials):
-        return Scores([1] * trials, [0] * trials)
-
-    # p is 1/70 for four trials: above half of the tasks' 2.5%, but below all of it.
-    assert list(find_drops({"a": collapse(6), "b": collapse(4)}).tasks) == ["a", "b"]
-    assert not find_drops({"a": collapse(4), "b": collapse(4)}).tasks

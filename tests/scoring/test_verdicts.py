@@ -60,9 +60,9 @@ def test_a_tampered_reward_is_no_evidence():
 
 
 def test_every_agent_must_meet_a_gate_except_the_baseline_agent():
-    both = job(agents={"old@m": {"a": [0]}, "new": {"a": [1]}})
+    both = job(agents={"old@m@2": {"a": [0]}, "new": {"a": [1]}})
     assert outcome(both, "mean>=1") == "failed"
-    assert outcome(both, "mean>=1", baseline="old@m") == "passed"
+    assert outcome(both, "mean>=1", baseline="old@m@2") == "passed"
     assert outcome(both, "delta(mean)==1", baseline="old") == "passed"
 
 
@@ -81,6 +81,10 @@ def test_every_agent_must_meet_a_gate_except_the_baseline_agent():
         ({"a": [using(turns=5)]}, {"a": [using(turns=4)]}, "delta(turns)<0", "passed"),
         ({"a": [1]}, {"a": [using(turns=4)]}, "delta(turns)<9", "inconclusive"),
         ({"a": [using(cost=1)] * 3}, {"a": [using(cost=2)]}, "delta(sum(cost))<0", "inconclusive"),
+        ({"a": [using(cost=1)] * 3}, {"a": [using(cost=2)]}, "delta(cost)==1", "passed"),
+        ({"a": [using(cost=1)]}, {"a": [using(cost=2)]}, "delta(sum(cost))==1", "passed"),
+        # The baseline's scores, too, show that an unknown one has no limit.
+        ({"a": [5, 5]}, {"a": [1, "error"]}, "delta(mean)<0", "inconclusive"),
     ],
 )
 def test_delta(before, after, gate, expected):
@@ -154,3 +158,93 @@ def test_a_verdict_stands_whatever_the_unscored_trials_would_give(trials, each, 
     fills = [product(*([0, 1] if one == "error" else [one] for one in task)) for task in trials]
     verdict = judged(*trials)
     assert verdict == "inconclusive" or {judged(*fill) for fill in product(*fills)} == {verdict}
+
+
+def finding(tasks, gate, baseline=None):
+    return card(job(tasks), gate, baseline=baseline and job(baseline)).verdicts[0].findings[0]
+
+
+SPREAD = {"b": [0.5], "a": [0.25], "c": [1], "d": ["error"]}
+COSTS = {"a": [using(cost=1)], "b": [using(cost=3)]}
+
+
+@pytest.mark.parametrize(
+    ("tasks", "gate", "value", "named"),
+    [
+        (SPREAD, "mean>=0.25", (0.4375, 0.6875), ""),
+        # Tasks that certainly miss come before those that only may.
+        (SPREAD, "mean>=0.75", (0.4375, 0.6875), "abd"),
+        (SPREAD, "each mean>0.75", (0.25, 0.25), "abd"),
+        (SPREAD, "each mean<0.5", (1, 1), "cbd"),
+        (SPREAD, "each mean==0.5", (1, 1), "cad"),
+        (SPREAD, "each mean==0.75", (0.25, 0.25), "abcd"),
+        (SPREAD, "each mean>=0", (0, 1), ""),
+        (COSTS, "sum(cost)<=3", (4, 4), "ba"),
+        (COSTS, "each sum(cost)<=2", (3, 3), "b"),
+        (COSTS, "mean(cost)<2", (2, 2), "b"),
+    ],
+)
+def test_a_finding_has_the_value_and_the_tasks_against_it_worst_first(tasks, gate, value, named):
+    found = finding(tasks, gate)
+    assert (found.agent, found.value, "".join(found.tasks)) == ("agent", value, named)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "gate", "obstacle"),
+    [
+        ({"a": [1]}, {"b": [1]}, "delta(mean)>=0", "none of its tasks is in the baseline"),
+        ({"a": [1]}, {"a": ["error"]}, "delta(mean)>=0", "no trial was scored"),
+        ({"a": ["error"]}, {"a": [0]}, "delta(mean)>=0", "no baseline trial was scored"),
+        ({"a": [1]}, COSTS, "delta(cost)<0", "no baseline trial has a value for 'cost'"),
+        ({"a": [1, 1]}, COSTS, "delta(sum(cost))<0", "use mean(cost)"),
+    ],
+)
+def test_a_gate_without_evidence_says_what_is_missing(before, after, gate, obstacle):
+    found = finding(after, gate, before)
+    assert (found.agent, found.outcome, found.tasks) == ("agent", "inconclusive", {})
+    assert obstacle in found.obstacle
+
+
+def test_a_finding_lists_the_unknown_trials_of_both_runs():
+    found = finding({"a": [1, "error"]}, "delta(mean)>=0", {"a": ["unrun", 1, 1]})
+    assert [trial.status for trial in found.unknown] == ["error"]
+    assert [trial.status for trial in found.unknown_in_baseline] == ["unrun"]
+
+
+def test_tasks_that_certainly_moved_are_listed_furthest_first():
+    before = job({task: [0.5] for task in "abcdef"})
+    after = job({"a": [0.4], "b": [0], "c": [0.6], "d": [1], "e": [0.5], "f": ["error"]})
+    found = card(after, baseline=before).comparisons["agent"]
+    assert (found.worse, found.better) == (["b", "a"], ["d", "c"])
+
+
+def test_a_scorecard_passes_only_if_every_gate_does():
+    run = job({"a": [1, "error"]})
+    assert card(run).passed
+    assert card(run, "mean>=0.5", "mean<=1").passed
+    assert not card(run, "mean>=0.5", "mean>=0.6").passed
+
+
+@pytest.mark.parametrize(
+    ("trials", "gates", "shown"),
+    [
+        ([1], [], "mean pass@1"),
+        ([1, 0], ["sum(reward)>0", "mean>0"], "mean pass@1 pass@2 pass^2 sum(reward)"),
+        ([using(turns=1)], ["sum(turns)>0"], "mean pass@1 mean(turns) sum(turns)"),
+        (
+            [using(b=1, a=1, turns=1, cost=1)],
+            [],
+            "mean pass@1 mean(cost) mean(turns) mean(a) mean(b) sum(cost)",
+        ),
+    ],
+)
+def test_the_metrics_worth_showing(trials, gates, shown):
+    scorecard = card(job({"a": trials}), *gates)
+    assert " ".join(map(str, scorecard.metrics(scorecard.samples["agent"]))) == shown
+
+
+def test_only_a_gate_on_the_change_needs_its_trials_in_the_baseline():
+    scorecard = card(job({"t": [1, 1]}), "pass@2>0", baseline=job(ONE))
+    comparison = scorecard.comparisons["agent"]
+    assert scorecard.passed
+    assert [*map(str, scorecard.metrics(comparison.before, comparison.after))] == ["mean", "pass@1"]
