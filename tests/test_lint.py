@@ -1,18 +1,20 @@
 import pytest
+import tomli
 from hypothesis import given
 from hypothesis import strategies as st
 
 from cases import COMPOSE, DOCKERFILE, SOLVE, TEST, TOML, Case, bash, dockerfile, write
-from pytest_harbor.tasks.dockerfile import logical_lines
+from pytest_harbor import limits
 from pytest_harbor.tasks.lint import lint
 from pytest_harbor.tasks.lint.selection import RULES
-from pytest_harbor.tasks.lint.shell import commands
+from pytest_harbor.tasks.lint.shell import parse
 from pytest_harbor.tasks.task import Task
 
 QUIET = '[metadata.harbor.lint]\nignore = ["shared-verifier"]\n'
 SEPARATE = '[verifier]\nenvironment_mode = "separate"\n'
-ONE = "echo 1 > /logs/verifier/reward.txt"
-ZERO = "echo 0 > /logs/verifier/reward.txt"
+REWARD = "/logs/verifier/reward.txt"
+ONE = f"echo 1 > {REWARD}"
+ZERO = f"echo 0 > {REWARD}"
 BY_STATUS = f"if [ $? -eq 0 ]; then {ONE}; else {ZERO}; fi"
 FAILS, WARNS = True, False
 
@@ -77,6 +79,20 @@ FAULTS = [
     ("missing-reward", f"{TEST}:2", FAILS, script("echo 1 > /logs/verifier/rewards.txt")),
     ("missing-reward", f"{TEST}:2", WARNS, script("grade-it")),
     ("missing-reward", f"{TEST}:2", WARNS, script("python3 /opt/grade.py")),
+    ("missing-reward", f"{TEST}:2", FAILS, script(f"pytest && {ONE}")),
+    ("missing-reward", f"{TEST}:2", FAILS, script(f"pytest || {ZERO}")),
+    ("missing-reward", f"{TEST}:2", FAILS, script(f"npm test && {ONE}")),
+    ("missing-reward", f"{TEST}:2", WARNS, script(f"grade-it || {ZERO}")),
+    ("missing-reward", f"{TEST}:3", FAILS, script("if pytest; then", ONE, "fi")),
+    ("missing-reward", f"{TEST}:3", FAILS, script("if ! pytest; then exit 1; fi", ONE)),
+    ("missing-reward", f"{TEST}:3", FAILS, script(f"R={REWARD} ", 'pytest && echo 1 >"${R}"')),
+    ("missing-reward", f"{TEST}:2", FAILS, script("[ -f a ] || exit 1", "pytest", BY_STATUS)),
+    ("missing-reward", f"{TEST}:3", FAILS,
+     script("mkdir -p /logs/verifier", "echo 1 > /logs/reward.txt")),
+    ("missing-reward", f"{TEST}:2", FAILS, script("echo $ok | tee /logs/verifier/a/reward.txt")),
+    ("missing-reward", f"{TEST}:2", FAILS, script("echo 1 > reward.txt")),
+    ("errexit-skips-reward", f"{TEST}:4", FAILS,
+     script("set -e", f'export R="{REWARD}"', "pytest", "echo 1 > $R")),
     ("errexit-skips-reward", f"{TEST}:3", FAILS, script("set -euo pipefail", "./run", BY_STATUS)),
     ("errexit-skips-reward", f"{TEST}:3", FAILS, script("set -e", "python3 -m pytest", ONE)),
     ("errexit-skips-reward", f"{TEST}:2", FAILS, {TEST: f"#!/bin/sh -e\r\n[ -f a ]\r\n{ONE}\r\n"}),
@@ -104,8 +120,20 @@ SOUND = [
     script("set -e", "python3 -c 'import pytest'", "test -f /tests/a.py", ONE),
     script("set -euo pipefail", "set +o pipefail", "pytest | tee log", ONE),
     script("rewardkit /tests"),
+    script(f"rewardkit /tests || {ZERO}"),
+    script(f"pytest && {ONE} || {ZERO}"),
+    script(ZERO, "[ -f a ] || exit 1", f"pytest && {ONE}"),
+    script(f"mkdir -p /logs/verifier && {ONE}"),
+    script(f"python3 /tests/grade.py || {ZERO}") | {"tests/grade.py": f"open('{REWARD}', 'w')"},
+    script(f"python3 - <<END || {ZERO}\nopen('{REWARD}', 'w')\nEND"),
+    script(f"R={REWARD}", "grade --out $R || echo 0 > $R"),
+    script("cd /logs/verifier", "echo $ok > reward.txt"),
+    script("echo $ok > /tmp/reward.txt", "cp /tmp/*.txt /logs/verifier/"),
+    script('echo $ok > "${LOGS:-/logs/verifier}/reward.txt"'),
     {DOCKERFILE: dockerfile("RUN pip install -U pip && pip install -r r.txt a[b]==1 >/dev/null")},
     {DOCKERFILE: dockerfile("COPY tests/test_shown.py /app/tests/")},
+    {DOCKERFILE: dockerfile("COPY test_shown.py /app"), "tests/test_shown.py": ""}
+    | script("pytest /tests/test_hidden.py", BY_STATUS),
     mcp("http://db:8000/mcp") | {COMPOSE: "services:\n  db: {image: x}\n"},
     mcp("http://db/mcp") | service("networks: {default: {aliases: [db]}}"),
     mcp("https://mcp.example.com/"),
@@ -152,9 +180,21 @@ def test_the_dataset_chooses_rules_and_then_the_task(tmp_path, dataset, task, ru
     assert {rule for rule, *_ in findings(tmp_path, {TOML: table + task})} == rules
 
 
+def test_a_manifest_is_read_once_for_all_its_tasks(tmp_path, monkeypatch):
+    listed = f'[[tasks]]\nname = "org/{"n" * 1000}"\n' * 1100
+    (tmp_path / "dataset.toml").write_text(QUIET + listed)
+    sizes, loads = [], tomli.loads
+    monkeypatch.setattr(tomli, "loads", lambda text: sizes.append(len(text)) or loads(text))
+
+    for name in "abc":
+        assert lint(Task.load(write(Case(name, "format", ""), tmp_path))) == []
+
+    assert len([size for size in sizes if size > limits.TASK_TOML_BYTES]) == 1
+
+
 @given(st.text("ab \n\\'\"$(){}#;&|<!", max_size=60))
 def test_any_script_is_read_with_lines_that_it_has(text):
-    for command in commands(logical_lines(text)):
+    for command in parse(text):
         assert command.words
         assert text.splitlines()[command.line - 1].strip()
 

@@ -11,6 +11,7 @@ _COPIED_FROM = re.compile(r"(?:--|[=,])from=([^\s,]+)")
 def logical_lines(text: str) -> Iterator[tuple[int, str]]:
     """A Dockerfile's or script's numbered lines, joined, without comments and heredoc bodies."""
     lines = enumerate(text.splitlines(), 1)
+    possible_ends = {line.strip() for line in text.splitlines()}
     pending, first = "", 0
     for number, line in lines:
         if line.lstrip().startswith("#") or not line.strip():
@@ -23,8 +24,8 @@ def logical_lines(text: str) -> Iterator[tuple[int, str]]:
         yield first, whole
         pending, first = "", 0
         for end in _HEREDOC.findall(whole):
-            if re.search(rf"^\s*{end}\s*$", text, re.MULTILINE):
-                any(body.strip() == end for _, body in lines)
+            if end in possible_ends:  # Otherwise it is a shift, or part of a string.
+                next((body for _, body in lines if body.strip() == end), None)
 
 
 def instructions(dockerfile: str) -> Iterator[tuple[str, str]]:

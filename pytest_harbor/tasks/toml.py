@@ -32,9 +32,9 @@ class UnknownKey:
         return f"unknown key {self.path}{hint}"
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path, limit: int = limits.TASK_TOML_BYTES) -> dict[str, Any]:
     try:
-        return tomli.loads(read_text(path, limits.TASK_TOML_BYTES))
+        return tomli.loads(read_text(path, limit))
     except (tomli.TOMLDecodeError, RecursionError) as error:
         raise TaskError(f"{path} is not valid TOML: {error}") from None
 

@@ -17,9 +17,11 @@ _UPLOADED = re.compile(r"(steps/[^/]+/)?(tests|solution)(/.*)?|steps/[^/]+/workd
 
 def check(task: Task) -> Iterator[Finding]:
     for warning in task.warnings:
-        is_key = warning.startswith(str(task.config_file))
-        rule = "unknown-config-field" if is_key else "invalid-task-files"
-        yield from_message(task, rule, warning + "; correct or remove it" * is_key, False)
+        if warning.startswith(str(task.config_file)):
+            advice = f"{warning}{'' if warning.endswith('?') else '; correct or remove it'}"
+            yield from_message(task, "unknown-config-field", advice, False)
+        else:
+            yield from_message(task, "invalid-task-files", warning, False)
     yield from _stray_ignore_files(task)
     for step in task.steps:
         yield from _isolation(task, step)
@@ -35,9 +37,9 @@ def check(task: Task) -> Iterator[Finding]:
 
 def _stray_ignore_files(task: Task) -> Iterator[Finding]:
     for folder, _, names in os.walk(task.path):
-        if files.IGNORE_FILE in names and not _UPLOADED.fullmatch(
-            os.path.relpath(folder, task.path)
-        ):
+        if files.IGNORE_FILE not in names:
+            continue
+        if not _UPLOADED.fullmatch(os.path.relpath(folder, task.path)):
             message = "it has no effect here; move it into tests/ or solution/, or remove it"
             yield Finding(Path(folder, files.IGNORE_FILE), 1, "unused-harborignore", message)
 
@@ -76,6 +78,5 @@ def _stored_at(artifact: Artifact) -> str:
 
 
 def _overlap(first: str, second: str) -> bool:
-    return PurePosixPath(first).is_relative_to(second) or PurePosixPath(second).is_relative_to(
-        first
-    )
+    one, other = PurePosixPath(first), PurePosixPath(second)
+    return one.is_relative_to(other) or other.is_relative_to(one)

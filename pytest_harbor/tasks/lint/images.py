@@ -52,11 +52,8 @@ def _dockerfile(task: Task, path: Path) -> Iterator[Finding]:
 
 def _copied(task: Task, dockerfile: Path, line: int, name: str, target: str) -> Iterator[Finding]:
     origin = dockerfile.parent / name.lstrip("/")
-    # Many tasks show the agent some tests on purpose, and grade it with others.
-    tests = (folder / origin.name for step in task.steps for folder in step.verifier.tests)
-    is_graded = origin.match("test_*.py") and any(map(Path.is_file, tests))
     holds_script = any((origin / each).is_file() for each in _HIDDEN_BELOW)
-    if _HIDDEN.fullmatch(name) or is_graded or holds_script:
+    if _HIDDEN.fullmatch(name) or _is_graded(task, origin) or holds_script:
         message = f"{name} puts the solution or tests where the agent can read them; leave it out"
         yield Finding(dockerfile, line, "agent-image-test-leak", message)
     if (skills_dir := task.config.environment.skills_dir) and origin.is_dir():
@@ -66,6 +63,18 @@ def _copied(task: Task, dockerfile: Path, line: int, name: str, target: str) -> 
         elif f"{skills_dir}/".startswith(f"{target.rstrip('/')}/"):
             for folder in (origin / posixpath.relpath(skills_dir, target)).glob("[!._]*"):
                 yield from _skill(folder)
+
+
+def _is_graded(task: Task, file: Path) -> bool:
+    """Many tasks show the agent some tests on purpose, and grade it with others."""
+    if not file.match("test_*.py"):
+        return False
+    for step in task.steps:
+        for folder in step.verifier.tests:
+            named = re.findall(r"\btest_\w+\.py", source(task, folder / "test.sh"))
+            if (folder / file.name).is_file() and (file.name in named or not named):
+                return True
+    return False
 
 
 def _skill(folder: Path) -> Iterator[Finding]:

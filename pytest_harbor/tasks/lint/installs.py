@@ -51,13 +51,11 @@ def downloads(command: Command) -> bool:
         return False
     if program == "curl":
         saves = any(re.match(r"-[A-Za-z]*[oO]$|--output|>", each) for each in arguments)
-        return saves or (
-            command.then == "|" and bool(re.search(r"install|\.sh|\.t?gz", str(arguments)))
-        )
-    return (program == "wget" and "--spider" not in arguments) or command.call[:2] == [
-        "git",
-        "clone",
-    ]
+        is_software = any(re.search(r"install|\.sh|\.t?gz", each) for each in arguments)
+        return saves or (command.then == "|" and is_software)
+    if program == "wget":
+        return "--spider" not in arguments
+    return command.call[:2] == ["git", "clone"]
 
 
 def unpinned(path: Path, commands: Iterable[Command]) -> Iterator[Finding]:

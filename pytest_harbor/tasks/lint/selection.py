@@ -1,11 +1,13 @@
 """Which rules apply: `[metadata.harbor.lint]` of the nearest `dataset.toml`, then of the task."""
 
 from difflib import get_close_matches
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from pydantic import ConfigDict, Field
 
+from pytest_harbor import limits
 from pytest_harbor.errors import TaskError
 from pytest_harbor.tasks.config import Table
 from pytest_harbor.tasks.task import Task
@@ -37,6 +39,8 @@ DEFAULT_RULES = frozenset(
 )
 RULES = DEFAULT_RULES | {"root-agent", "unpinned-image"}
 
+_MANIFEST_BYTES = 64 * limits.MIB
+
 
 class _Choice(Table):
     model_config = ConfigDict(extra="forbid")
@@ -50,8 +54,14 @@ def selected_rules(task: Task) -> frozenset[str]:
     rules = DEFAULT_RULES
     manifests = (folder / "dataset.toml" for folder in task.path.parents)
     if manifest := next(filter(Path.is_file, manifests), None):
-        rules = _applied(rules, read_toml(manifest).get("metadata"), manifest)
+        rules = _applied(rules, _metadata(manifest, manifest.stat().st_mtime_ns), manifest)
     return _applied(rules, task.config.metadata, task.config_file)
+
+
+@lru_cache(maxsize=8)
+def _metadata(manifest: Path, _version: int) -> Any:
+    """The file lists every task, so reading it anew for each would take quadratic time."""
+    return read_toml(manifest, _MANIFEST_BYTES).get("metadata")
 
 
 def _applied(rules: frozenset[str], table: Any, file: Path) -> frozenset[str]:
