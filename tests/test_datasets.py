@@ -8,10 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cases import SOLVE, bash
+from cases import SOLVE, TOML, bash
 from pytest_harbor.errors import ConfigError
 from pytest_harbor.tasks.datasets.checkouts import prune_checkouts
 from pytest_harbor.tasks.datasets.sources import Source, fetch
+from pytest_harbor.tasks.task import Task
 from repositories import Repository, collected
 
 
@@ -186,6 +187,20 @@ def test_only_stale_checkouts_are_pruned(project, repo):
     assert len(prune_checkouts(0)) == 1
     assert not task.exists()
     assert names(repo.url, project.path) == ["one"]
+
+
+def test_filters_match_folder_and_package_names_and_read_each_task_once(project, monkeypatch):
+    for name in ("a1", "a2", "b1", "c1"):
+        project.task(name, {TOML: f'[task]\nname = "org/{name}-package"'})
+    loaded, load = [], Task.load
+    monkeypatch.setattr(Task, "load", lambda path: loaded.append(path) or load(path))
+
+    found = fetch(Source(path="tasks", only=["c1", "a?", "org/b1-package"]), project.path)
+    assert [task.name for task in found.tasks.values()] == ["a1", "a2", "b1", "c1"]
+    assert len(loaded) == 4
+
+    found = fetch(Source(path="tasks", never=["org/a*", "c1", "absent"]), project.path)
+    assert [task.name for task in found.tasks.values()] == ["b1"]
 
 
 def test_tasks_are_not_lost_to_a_link_or_a_misspelt_filter(project, repo):

@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cases import TOML, Case, write
+from cases import COMPOSE, TOML, Case, write
 from pytest_harbor.environments.unpacking import Allowance, Download
 from pytest_harbor.errors import DownloadLimitError, TaskError, TrialError
 from pytest_harbor.masking import Secrets
@@ -128,8 +128,8 @@ def test_printable_text_cannot_steer_a_terminal(text):
 
 
 @given(st.text().filter(lambda text: "canary" not in text.lower()))
-def test_only_canary_lines_leave_an_instruction(text):
-    assert without_canary(text) == text
+def test_only_leading_canary_and_blank_lines_leave_an_instruction(text):
+    assert without_canary(f"\n \n  Go{text}") == f"  Go{text}"
     assert without_canary(f" <!-- Canary 1 -->\n# CANARY\n\nGo{text}") == f"Go{text}"
 
 
@@ -168,6 +168,8 @@ def load(folder, toml, **case):
         ('artifacts = [{source = "/a", destination = "../b"}]', "relative path"),
         ('[[steps]]\nname = "../up"', "cannot be a folder's name"),
         ('[[steps]]\nname = "A"\n[[steps]]\nname = "a"', "a name of its own"),
+        ("[agent]\ntimeout_sec = nan", "agent.timeout_sec: .* greater than 0"),
+        ('[environment]\nworkdir = "app"', 'such as "/app"'),
         ('[task]\nname = "no-org"', "org/name"),
         ("a = 1".encode("utf-16"), "save it as UTF-8"),
         ("#" * (2 << 20), "larger than the limit of 1 MiB"),
@@ -177,6 +179,30 @@ def load(folder, toml, **case):
 def test_refused_settings(tmp_path, toml, problem):
     with pytest.raises(TaskError, match=problem):
         load(tmp_path, toml).check()
+
+
+@pytest.mark.parametrize(
+    "toml",
+    [
+        '[environment]\nos = "Windows"\nworkdir = "C:/app"',
+        'environment.mcp_servers = [{name = "a", url = "u", headers = {Max-Tokens = "5"}}]',
+    ],
+)
+def test_settings_that_harbor_accepts(tmp_path, toml):
+    assert list(load(tmp_path, toml).problems()) == []
+
+
+def test_an_infinite_timeout_is_no_limit(project):
+    toml = """
+        agent = { timeout_sec = inf }
+        verifier = { timeout_sec = inf, collect = [{ command = "true", timeout_sec = inf }] }
+        [environment]
+        build_timeout_sec = inf
+        healthcheck = { command = "true", timeout_sec = inf }
+    """
+    project.task(files={TOML: toml, COMPOSE: "services:\n  main: {}\n"})
+
+    project.run("--harbor-timeout-multiplier=2").assert_outcomes(passed=1)
 
 
 def test_legacy_keys_and_inheritance(tmp_path):
@@ -215,6 +241,7 @@ def test_links_in_tests_must_stay_in_the_task(tmp_path, target, problem):
         ("cmp /app/h.sh /tests/data/h.sh", False),
         ("COPY h.sh /", False),
         ("bash /path.sh", False),
+        ("$(a)" * 50 + " h.sh", False),
     ],
 )
 def test_running_a_script_is_told_from_reading_it(shell, runs):

@@ -5,30 +5,38 @@ import unicodedata
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from pytest_harbor.tasks.network import NetworkMode, NetworkPolicy, allowed_host
 
 MAIN_SERVICE = "main"
 
-Seconds = Annotated[float, Field(gt=0)]
+#: `inf` is no limit.
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=True)]
 Pause = Annotated[float, Field(ge=0)]
 Amount = Annotated[int, Field(ge=0)]
 User = Annotated[str, BeforeValidator(lambda user: str(user) if type(user) is int else user)]
+System = Annotated[Literal["linux", "windows"], BeforeValidator(lambda name: str(name).lower())]
 AllowedHost = Annotated[str, AfterValidator(allowed_host)]
 
 _HALF_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]*"
-_CREDENTIAL_HEADER = re.compile(r"authorization|cookie|api[-_]?key|token|secret", re.IGNORECASE)
+_CREDENTIAL_HEADER = re.compile(
+    r"authorization|cookie|api[-_]?key|token(?!s)|secret", re.IGNORECASE
+)
 
 
 def _require(condition: object, problem: str) -> None:
     if not condition:
         raise ValueError(problem)
-
-
-def _absolute(path: str) -> str:
-    _require(path.startswith("/") or not path, f'must be an absolute path, such as "/{path}"')
-    return path
 
 
 class Table(BaseModel):
@@ -156,9 +164,7 @@ class NetworkTable(Table):
 class EnvironmentTable(NetworkTable):
     build_timeout_sec: Seconds = 600
     docker_image: str | None = None
-    os: Annotated[Literal["linux", "windows"], BeforeValidator(lambda os: str(os).lower())] = (
-        "linux"
-    )
+    os: System = "linux"
     cpus: Annotated[float, Field(ge=0)] | None = None
     memory_mb: Amount | None = None
     storage_mb: Amount | None = None
@@ -166,7 +172,7 @@ class EnvironmentTable(NetworkTable):
     gpu_types: list[str] | None = None
     tpu: Tpu | None = None
     env: dict[str, str] = {}
-    workdir: Annotated[str, AfterValidator(_absolute)] | None = None
+    workdir: str | None = None
     skills_dir: str | None = None
     mcp_servers: list[McpServer] = []
     healthcheck: Healthcheck | None = None
@@ -176,6 +182,13 @@ class EnvironmentTable(NetworkTable):
     def network(self) -> NetworkPolicy:
         legacy = NetworkPolicy("no-network" if self.allow_internet is False else "public")
         return super().network or legacy
+
+    @field_validator("workdir")
+    @classmethod
+    def _absolute(cls, path: str | None, info: ValidationInfo) -> str | None:
+        if path and info.data.get("os") == "linux":
+            _require(path.startswith("/"), f'must be an absolute path, such as "/{path}"')
+        return path
 
     @model_validator(mode="before")
     @classmethod

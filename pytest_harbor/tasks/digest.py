@@ -44,11 +44,14 @@ def _packaged(task_dir: Path) -> Iterator[Path]:
     paths = [task_dir / name for name in _FILES]
     for name in _FOLDERS:
         paths += files.walk(task_dir / name)
-    filtered = [*task_dir.glob("steps/*/tests"), *task_dir.glob("steps/*/solution")]
-    for folder in (task_dir / "tests", task_dir / "solution", *filtered):
-        if any(path.name == files.IGNORE_FILE and folder in path.parents for path in paths):
-            kept = {folder / name for name, _ in files.uploadable(folder, task_dir)}
-            paths = [path for path in paths if path in kept or folder not in path.parents]
+    uploaded = [task_dir / "tests", task_dir / "solution"]
+    uploaded += (*task_dir.glob("steps/*/tests"), *task_dir.glob("steps/*/solution"))
+    ignored: set[Path] = set()
+    for folder in uploaded:
+        below = set(files.walk(folder))
+        if any(path.name == files.IGNORE_FILE for path in below):
+            ignored |= below - {folder / name for name, _ in files.uploadable(folder, task_dir)}
+    paths = [path for path in paths if path not in ignored]
     return (path for path in paths if path.is_file() and path.name != files.IGNORE_FILE)
 
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 from pytest_harbor import limits
 from pytest_harbor.errors import TaskError
@@ -112,16 +112,20 @@ def tree_hash(folder: Path) -> str:
     return digest.hexdigest()
 
 
+def stream_hash(stream: IO[bytes]) -> str:
+    digest = hashlib.sha256()
+    while chunk := stream.read(limits.MIB):
+        digest.update(chunk)
+    return digest.hexdigest()
+
+
 @cache
 def _file_hash(path: Path, *_version: int) -> str:
-    digest = hashlib.sha256()
     try:
         with path.open("rb") as file:
-            while chunk := file.read(limits.MIB):
-                digest.update(chunk)
+            return stream_hash(file)
     except OSError as error:
         raise TaskError(f"{path} cannot be read: {error.strerror}") from None
-    return digest.hexdigest()
 
 
 def _children(folder: Path) -> list[Path]:

@@ -27,8 +27,8 @@ def repaired(path: Path) -> bytes:
 def runs(shell: str, name: str) -> bool:
     """Whether the shell code runs or sources a file of this name, and does not just read it."""
     command_start = r"(^|[;&|]|(?<![\w.])(RUN|source|bash|sh|then|do|if)\s|(?<!\S)\.\s)"
-    folder = r"(\$\([^)]*\)|\S)*?"
-    pattern = rf"{command_start}\s*(-\w+\s+)*{folder}\b{re.escape(name)}\b"
+    folder = r"(\$\([^)\s]*\s[^)]*\)|\S){0,200}?"
+    pattern = rf"{command_start}[ \t]*(-\w+\s+)*{folder}\b{re.escape(name)}\b"
     return name in shell and bool(re.search(pattern, shell, re.MULTILINE))
 
 

@@ -78,12 +78,12 @@ class Step:
 
 
 def without_canary(instruction: str) -> str:
-    """Drop the leading lines that mark a benchmark for training-data filters."""
+    """Drop the leading lines that mark a benchmark for training-data filters, and blank ones."""
     lines = instruction.split("\n")
     start = 0
     while start < len(lines) and _CANARY.fullmatch(lines[start].strip()):
         start += 1
-    while 0 < start < len(lines) and not lines[start].strip():
+    while start < len(lines) and not lines[start].strip():
         start += 1
     return "\n".join(lines[start:])
 

@@ -1,12 +1,12 @@
 """From where the user says that tasks are, to their folders on this machine."""
 
+import fnmatch
 import os
 import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from pytest_harbor.errors import ConfigError
@@ -71,25 +71,33 @@ def fetch(source: Source, base: Path) -> Dataset:
             raise ConfigError(f"the dataset {folder} is not a folder")
         tasks = {str(task): task for task in _tasks_in(folder, follow_links=True)}
         found = Dataset(None, str(folder), tasks)
-
-    def matches(task: Path, patterns: Sequence[str]) -> bool:
-        return any(
-            fnmatchcase(task.name, each) or fnmatchcase(Task.load(task).name, each)
-            for each in patterns
-        )
-
-    for pattern in source.only:
-        if not any(matches(task, [pattern]) for task in found.tasks.values()):
+    only = _matches(found, source.only)
+    for pattern, matched in only.items():
+        if not matched:
             raise ConfigError(f"no task of the dataset {found.origin} is named like {pattern!r}")
-    kept = [
-        (name, task)
-        for name, task in found.tasks.items()
-        if matches(task, source.only or "*") and not matches(task, source.never)
-    ]
+    wanted = {key for matched in only.values() for key in matched} or set(found.tasks)
+    wanted.difference_update(*_matches(found, source.never).values())
+    kept = [(key, task) for key, task in found.tasks.items() if key in wanted]
     if not kept:
         filtered = " that its filters let through" if found.tasks else ""
         raise ConfigError(f"the dataset {found.origin} has no task{filtered}")
     return Dataset(found.label, found.origin, dict(kept[: source.limit]))
+
+
+def _matches(dataset: Dataset, patterns: Sequence[str]) -> dict[str, list[str]]:
+    """For each pattern, the keys of the tasks whose folder or package has such a name."""
+    if not patterns:
+        return {}
+    by_name = defaultdict(list)
+    for key, folder in dataset.tasks.items():
+        for name in {folder.name, Task.load(folder).name}:
+            by_name[name].append(key)
+    found = {}
+    for pattern in patterns:
+        # A job file can list thousands of plain names.
+        names = fnmatch.filter(by_name, pattern) if re.search(r"[*?[]", pattern) else [pattern]
+        found[pattern] = [key for name in names for key in by_name.get(name, ())]
+    return found
 
 
 def _cloned(url: str, source: Source) -> Dataset:
@@ -147,10 +155,15 @@ def _tasks_in(folder: Path, *, follow_links: bool = False) -> Iterator[Path]:
 
 def _gaps_in(folder: Path) -> Iterator[Path]:
     """Where tasks could be that a checkout does not hold. Only a submodule is an empty folder."""
-    for child in [] if is_task(folder) or not folder.is_dir() else sorted(folder.iterdir()):
-        if not child.is_file():
-            is_gap = child.is_symlink() or not any(child.iterdir())
-            yield from [child] if is_gap else _gaps_in(child)
+    if is_task(folder) or not folder.is_dir():
+        return
+    for child in sorted(folder.iterdir()):
+        if child.is_file():
+            continue
+        if child.is_symlink() or not any(child.iterdir()):
+            yield child
+        else:
+            yield from _gaps_in(child)
 
 
 def _absolute(url: str, base: Path) -> str:
