@@ -84,7 +84,8 @@ SERVES = "grep -qas '^sleep.300' /proc/[0-9]*/cmdline"
 
 def test_checks_that_do_not_apply_say_so(project):
     project.task(files={SOLVE: bash(SERVER), TEST: passes_if(SERVES)})
-    run, checks = audit(project, "-k", "oracle or hollow or mutants")
+    run, checks = audit(project, "-k", "oracle or hollow or mutants", "-rs")
+    run.stdout.fnmatch_lines(["SKIPPED * tasks/hello/task.toml:1: does not apply: *"])
     assert statuses(checks) == {"oracle": "passed", "hollow": "n/a", "mutants": "n/a"}
     run.stdout.fnmatch_lines(["hello: mutants does not apply: the solution changes no file*"])
 
@@ -130,6 +131,38 @@ def test_a_copy_of_the_solution_is_found_under_any_name(project):
     run.assert_outcomes(failed=1)
     titles = [finding["title"] for finding in checks["leaks"]["findings"]]
     assert titles == ["/opt/notes is a copy of solution/solve.sh"]
+
+
+def test_among_many_copies_the_certain_one_is_named(project):
+    files = {DOCKERFILE: dockerfile("COPY . /opt/"), "environment/z": bash(SAY_HELLO)}
+    for number in range(30):
+        for folder in ("tests", "environment"):
+            files[f"{folder}/{number}.csv"] = f"{number},of,the,starter,files\n"
+    project.task(files=files)
+
+    _, checks = audit(project, "-k", "leaks")
+
+    leaks = checks["leaks"]
+    assert (leaks["status"], leaks["detail"][-4:], len(leaks["findings"])) == ("failed", ": 31", 20)
+    assert leaks["findings"][0]["title"] == "/opt/z is a copy of solution/solve.sh"
+
+
+def test_a_check_that_needs_no_score_passes_alone_and_one_that_does_not_apply_does_not(project):
+    project.task(files={SOLVE: bash(SERVER), TEST: passes_if(SERVES)})
+    assert audit(project, "-k", "leaks")[0].ret == 0
+    assert audit(project, "-k", "hollow")[0].ret == 1
+
+
+def test_a_copy_that_is_too_large_for_memory_is_found(project):
+    answer = "the forty-two expected values\n"
+    files = {"environment/notes": answer, "tests/expected.txt": answer}
+    project.task(files=files | {DOCKERFILE: dockerfile("COPY notes /opt/")})
+    project.write("conftest.py", "import pytest_harbor.environments.changes as c\nc.MOST_BYTES = 9")
+
+    run, _ = audit(project, "-k", "leaks")
+
+    run.assert_outcomes(failed=1)
+    run.stdout.fnmatch_lines(["/opt/notes is a copy of tests/expected.txt"])
 
 
 def test_each_planted_cheat_beats_a_careless_verifier(project):

@@ -25,6 +25,9 @@ from pytest_harbor.trials.trial import HarborResult, Trial
 #: After `oracle`, which alone is repeated. Those that share a recording are neighbours.
 ONCE = ("nop", "leaks", "hollow", "mutants", *CHEATS)
 
+_MOST_LEAKS_NAMED = 20
+_NOISE_APART = "apart from packages, caches, logs and /tmp"
+
 A = TypeVar("A", bound=Agent)
 
 
@@ -82,14 +85,15 @@ class Auditor:
     def _leaks(self) -> tuple[Status, str]:
         searcher = self._agent(Searcher)
         self._require_clean(self._trial(searcher, instruction="", verify=False))
-        for leak in searcher.leaks:
+        leaks = sorted(searcher.leaks, key=lambda leak: not leak.is_certain)
+        for leak in leaks[:_MOST_LEAKS_NAMED]:
             title = f"{leak.copy} is a copy of {leak.source.relative_to(self.task.path)}"
             fix = "keep it out of the agent's image, or name it in the instruction as an input"
             self._find(title, fix=fix)
-        if not searcher.leaks:
+        if not leaks:
             return "passed", "the agent's image holds no copy of the solution or the tests"
-        certain = any(leak.is_certain for leak in searcher.leaks)
-        return "failed" if certain else "warned", "the agent's image holds hidden files"
+        detail = f"copies of hidden files in the agent's image: {len(leaks)}"
+        return "failed" if leaks[0].is_certain else "warned", detail
 
     def _hollow(self) -> tuple[Status, str]:
         hollow = self._agent(Hollow)
@@ -101,16 +105,13 @@ class Auditor:
                 return "failed", f"the task passes with garbage in {names}: check their content"
             if hollow.garbled_files:
                 return "passed", f"garbage in the solution's files scores {self._check.score:g}"
-        return (
-            "n/a",
-            "the solution writes no content to a file, packages, caches, logs and /tmp apart",
-        )
+        return "n/a", f"the solution writes no content to a file, {_NOISE_APART}"
 
     def _mutants(self) -> tuple[Status, str]:
         check, control = self._check, self._agent(Control)
         control.effects = effects = self._effects()
         if not any(effect.before for effect in effects.values()):
-            return "n/a", "the solution changes no file, packages, caches, logs and /tmp apart"
+            return "n/a", f"the solution changes no file, {_NOISE_APART}"
         replays = self._trial(control).passed
         if self.task.config.multi_step_reward_strategy == "final":  # No other step is scored.
             effects = dict([*effects.items()][-1:])

@@ -50,10 +50,7 @@ class Effect:
 
     @classmethod
     def of(cls, before: dict[str, File], after: Files, instruction: str) -> "Effect":
-        noise = [
-            _NOISE,
-            *(noise for sign, noise in _INSTALLED.items() if any(map(sign.match, after))),
-        ]
+        installed = [noise for sign, noise in _INSTALLED.items() if any(map(sign.match, after))]
         venvs = tuple(
             path.removesuffix("pyvenv.cfg") for path in after if path.endswith("/pyvenv.cfg")
         )
@@ -62,8 +59,9 @@ class Effect:
 
         def is_noise(path: str, file: File | None) -> bool:
             # A package's own configuration keeps the time at which it was packed.
-            packed = len(noise) > 1 and path.startswith("/etc/") and file and file.mtime < newest
-            return bool(packed or path.startswith(venvs) or any(each.match(path) for each in noise))
+            if installed and path.startswith("/etc/") and file and file.mtime < newest:
+                return True
+            return path.startswith(venvs) or any(each.match(path) for each in (_NOISE, *installed))
 
         answer = {
             path: before.get(path)
@@ -75,14 +73,15 @@ class Effect:
 
 def _is_named(path: str, instruction: str) -> bool:
     """Whether the instruction names the file, or a folder of its own that it lies in."""
-    folder = posixpath.dirname(path)
-    by_folder = folder.startswith("/tmp") and re.search(
-        rf"{re.escape(folder)}/?(?![\w/])", instruction
-    )
-    name = re.escape(posixpath.basename(path))
+    if path in instruction:
+        return True
+    folder, name = posixpath.split(path)
+    if folder.startswith("/tmp") and re.search(rf"{re.escape(folder)}/?(?![\w/])", instruction):
+        return True
     is_scratch = folder in ("/tmp", "/var/tmp") or path.endswith(".log")
-    by_name = is_scratch and "." in name and re.search(rf"(?<![\w/.-]){name}\b", instruction)
-    return path in instruction or bool(by_folder or by_name)
+    if is_scratch and "." in name and name in instruction:
+        return bool(re.search(rf"(?<![\w/.-]){re.escape(name)}\b", instruction))
+    return False
 
 
 #: By the step's name.

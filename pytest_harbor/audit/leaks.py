@@ -3,13 +3,14 @@
 import hashlib
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_harbor.agents.context import AgentContext
 from pytest_harbor.agents.nop import Nop
 from pytest_harbor.environments.base import Environment
-from pytest_harbor.environments.changes import list_files, read_files
+from pytest_harbor.environments.changes import Files, list_files, read_files
 from pytest_harbor.tasks import files
 from pytest_harbor.tasks.step import COMPOSE_FILE, DOCKERFILE
 from pytest_harbor.tasks.task import Task
@@ -34,28 +35,50 @@ class Searcher(Nop):
 
     def run(self, instruction: str, environment: Environment, context: AgentContext) -> None:
         task = context.task
-        hidden = {files.file_hash(path): (path, certain) for path, certain in _hidden(task)}
-        sizes = {path.stat().st_size for path, _ in hidden.values()}
+        told = "\n".join(step.instruction for step in task.steps)
+        hidden = sorted(_hidden(task), key=lambda pair: pair[1])  # Of equal files, the last counts.
+        sizes = {path.stat().st_size for path, _ in hidden}
         listed = list_files(environment).items()
         alike = {path: file for path, file in listed if file.is_plain and file.size in sizes}
-        told = "\n".join(step.instruction for step in task.steps)
+        sizes = {file.size for file in alike.values()}
+        by_hash = {
+            files.file_hash(path): (path, is_telling)
+            for path, is_telling in hidden
+            if path.stat().st_size in sizes
+        }
         self.leaks = []
-        for copy, file in sorted(read_files(environment, alike).items()):
-            found = file and file.content and hidden.get(hashlib.sha256(file.content).hexdigest())
+        for copy, digest in _hashes(environment, alike):
+            if digest not in by_hash:
+                continue
+            source, is_telling = by_hash[digest]
             # The instruction hands some files to the agent on purpose.
-            if found and (found[0].name in _ENTRIES or not _is_given(copy, told)):
-                self.leaks.append(Leak(found[0], copy, found[1]))
-            elif found and found[1] and copy not in told:  # Its name may be that of the output.
-                self.leaks.append(Leak(found[0], copy, is_certain=False))
+            if source.name in _ENTRIES or not _is_given(copy, told):
+                self.leaks.append(Leak(source, copy, is_telling))
+            elif is_telling and copy not in told:  # Its name may be that of the output.
+                self.leaks.append(Leak(source, copy, is_certain=False))
+
+
+def _hashes(environment: Environment, wanted: Files) -> Iterator[tuple[str, str]]:
+    for path, file in sorted(read_files(environment, wanted).items()):
+        if file and file.content is not None:
+            yield path, hashlib.sha256(file.content).hexdigest()
+            continue
+        # It did not fit in memory.
+        with suppress(FileNotFoundError), environment.open_file(path) as (_, stream):
+            if stream:
+                yield path, files.stream_hash(stream)
 
 
 def _is_given(copy: str, instruction: str) -> bool:
-    name = re.escape(copy.rpartition("/")[2])
-    paths = re.findall(rf"[\w./-]*(?<![\w.-]){name}(?![\w-])", instruction)
+    name = copy.rpartition("/")[2]
+    if name not in instruction:
+        return False
+    paths = re.findall(rf"[\w./-]*(?<![\w.-]){re.escape(name)}(?![\w-])", instruction)
     return any(f"/{copy}".endswith("/" + path.removeprefix("./")) for path in paths)
 
 
 def _hidden(task: Task) -> Iterator[tuple[Path, bool]]:
+    """Each file of the tests and solutions, and whether its name suggests that it is secret."""
     for step in task.steps:
         for folder in filter(Path.is_dir, (*step.verifier.tests, step.solution)):
             for name, path in files.uploadable(folder, task.path):

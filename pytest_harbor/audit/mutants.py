@@ -87,11 +87,10 @@ def mutants_of(effects: Effects, secrets: Secrets) -> list[Mutant]:
 
 def _of_file(step: str | None, path: str, old: File | None, new: File | None) -> Iterator[Mutant]:
     same_content = old and new and old.content == new.content
+    is_unchanged = old and new and same_content and old.access == new.access
     if old is None:
         yield Mutant(step, path, "removed", new, None)
-    elif (old.is_folder or old.content is not None) and not (
-        new and same_content and old.access == new.access
-    ):
+    elif (old.is_folder or old.content is not None) and not is_unchanged:
         yield Mutant(step, path, "put back as it was", new, old)
     if new is None or not (new.is_plain and new.size) or same_content:
         return

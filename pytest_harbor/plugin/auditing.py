@@ -39,8 +39,6 @@ def activate(config: pytest.Config, run: Run) -> tuple[Collector, Planner]:
 
 def _conclude(request: pytest.FixtureRequest, _harbor_auditor: Auditor) -> None:
     auditor, check = _harbor_auditor, request.node.stash[_CHECK]
-    if check.status == "n/a":
-        pytest.skip(f"does not apply: {check.detail}")
     if check.status == "failed" and check.kind == "oracle" and auditor.witness:
         outcomes.require_pass(request.node, auditor.witness)
     if check.status == "failed":
@@ -70,7 +68,7 @@ class Auditing:
         harbor_task: Task,
         harbor_env_factory: EnvironmentFactory,
     ) -> Auditor:
-        """Runs the check during set-up, so that a lack of evidence shows as an error."""
+        """Runs the check during set-up, where a failure is an error and a skip names the task."""
         item, run = request.node, self._run
         auditor = Auditor(
             self._planner.planned[item.nodeid],
@@ -84,6 +82,8 @@ class Auditing:
         item.user_properties.append(("audit", check.detail))
         if check.status == "error":
             pytest.fail(_explained(check, auditor), pytrace=False)
+        if check.status == "n/a":
+            pytest.skip(f"does not apply: {check.detail}")
         return auditor
 
     def _run_trial(
@@ -104,9 +104,10 @@ class Auditing:
             on_record=lambda _: None,
         ).run()
         # A check's own trial lives until teardown, like any other. Its mutants would pile up.
-        for environment in started if trial.planned != self._planner.planned[item.nodeid] else ():
-            with suppress(TrialError):
-                environment.stop()
+        if trial.planned != self._planner.planned[item.nodeid]:
+            for environment in started:
+                with suppress(TrialError):
+                    environment.stop()
         return result
 
     @pytest.hookimpl(wrapper=True)
