@@ -1,5 +1,6 @@
 import os
 import pty
+import shlex
 import subprocess
 import sys
 
@@ -29,6 +30,22 @@ def test_init_never_overwrites(project):
     assert run.ret == 4
     assert "never overwritten" in run.stderr.str()
     assert (list(mine.parent.iterdir()), mine.read_text()) == ([mine], "mine")
+
+
+@pytest.mark.parametrize("name", ["a[1]", "a::b"])
+def test_init_refuses_a_name_that_pytest_cannot_be_given(project, name):
+    run = project.cli("init", name)
+
+    assert (run.ret, (project.path / name).exists()) == (4, False)
+    assert "choose a name without them" in run.stderr.str()
+
+
+@pytest.mark.parametrize("name", ["my task", "-a", "@a"])
+def test_init_prints_a_command_that_works(project, name):
+    printed = project.cli("init", "--", name).outlines
+    (command,) = [shlex.split(line) for line in printed if "--harbor-lint" in line]
+
+    project.pytest(*command[1:]).assert_outcomes(passed=1)
 
 
 def piped(task, script, *options):
@@ -69,6 +86,19 @@ def test_the_shell_is_a_terminal(project):
         os.write(ours, b"[[ -t 0 && $- == *i* ]] && exit 5 || exit 1\n")
         assert shell.wait(120) == 5
     os.close(ours)
+
+
+def test_the_shell_names_the_users_that_exist(project):
+    done = piped(project.task(), "", "--user=nobody-such")
+    assert done.returncode == 4
+    assert "no user 'nobody-such'; give --user a number, or one of: root, " in done.stderr
+    assert piped(project.path / "tasks/hello", "id -u", "--user=4321:5").stdout == "4321\n"
+
+
+def test_the_shell_names_the_steps_that_exist(project):
+    project.cli("init", "two", "--steps=2")
+    assert "it has: step-1, step-2" in piped("two", "", "--step=nosuch").stderr
+    assert "leave out --step" in piped(project.task(), "", "--step=nosuch").stderr
 
 
 def test_the_shell_refuses_what_is_no_task(project):

@@ -18,7 +18,8 @@ def init(name: Path, separate_verifier: bool, steps: int | None) -> None:
 
     for path in create_task(name, separate_verifier=separate_verifier, steps=steps):
         click.echo(f"wrote {path}")
-    task = shlex.quote(str(name))
+    # pytest would take these for an option, or for a file of options.
+    task = shlex.quote(f"./{name}" if str(name).startswith(("-", "@")) else str(name))
     click.echo(
         "\nMake it your own, then check it:\n"
         f"  pytest --harbor-lint {task}\n"

@@ -12,6 +12,7 @@ from pytest_harbor.text import printable
 
 if TYPE_CHECKING:
     from pytest_harbor import Environment, Task
+    from pytest_harbor.tasks.step import Step
 
 
 @click.command()
@@ -52,9 +53,7 @@ def shell(
     from pytest_harbor.trials import agent_phase, startup
 
     task = _load(folder)
-    step = next((each for each in task.steps if step_name in (None, each.name)), None)
-    if step is None:
-        raise ConfigError(f"{task.config_file} has no step named {step_name!r}")
+    step = _step(task, step_name)
     uploads = {"/tests/test.sh": step.verifier.tests} if with_tests else {}
     uploads |= {"/solution/solve.sh": (step.solution,)} if with_solution else {}
     for script, folders in uploads.items():
@@ -69,6 +68,8 @@ def shell(
     assert isinstance(environment, DockerEnvironment)
     try:
         startup.bring_up(environment)
+        if user:
+            _require_user(environment, user)
         agent_phase.prepare_workdir(task, environment, step)
         startup.await_health(environment, step.healthcheck)
         for script, folders in uploads.items():
@@ -91,6 +92,24 @@ def _load(folder: Path) -> "Task":
     task = Task.load(path)
     task.check(verify=False)
     return task
+
+
+def _step(task: "Task", name: str | None) -> "Step":
+    for step in task.steps:
+        if name in (None, step.name):
+            return step
+    names = ", ".join(step.name for step in task.config.steps)
+    fix = f"it has: {names}" if names else "it has no [[steps]], so leave out --step"
+    raise ConfigError(f"{task.config_file} has no step named {name!r}; {fix}")
+
+
+def _require_user(environment: "Environment", user: str) -> None:
+    users = environment.exec_as_root("cut -d: -f1 /etc/passwd || true").split()
+    name = user.partition(":")[0]
+    if not name.isdigit() and name not in users:
+        raise ConfigError(
+            f"the image has no user {name!r}; give --user a number, or one of: {', '.join(users)}"
+        )
 
 
 def _upload(

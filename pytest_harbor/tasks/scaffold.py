@@ -7,6 +7,7 @@ from pytest_harbor.errors import ConfigError
 from pytest_harbor.tasks.discovery import CONFIG_FILE
 
 _TEMPLATES = Path(__file__).with_name("templates")
+_STEP_FILES = ("instruction.md", "solution/solve.sh", "tests/test.sh", "tests/test_outputs.py")
 _FROM = "FROM debian:bookworm-slim\n"
 _SHARED = """
 [metadata.harbor.lint]
@@ -17,6 +18,11 @@ ignore = ["shared-verifier"]
 
 def create_task(folder: Path, *, separate_verifier: bool, steps: int | None) -> list[Path]:
     """Returns the files that it wrote."""
+    if "[" in str(folder) or "::" in str(folder):
+        raise ConfigError(
+            f"pytest cannot be given {folder}, since it reads [ and :: as part of a test's name;"
+            " choose a name without them"
+        )
     names = [f"step-{number + 1}" for number in range(steps or 0)]
     files = {folder / name: text for name, text in _files(names, separate_verifier)}
     try:
@@ -48,12 +54,7 @@ def _files(steps: list[str], separate: bool) -> Iterator[tuple[str, str]]:
     tools = "" if separate else pytest_layer
     yield "environment/Dockerfile", _FROM + tools + _template("environment.Dockerfile")
     for prefix, answer in answers.items():
-        for name in (
-            "instruction.md",
-            "solution/solve.sh",
-            "tests/test.sh",
-            "tests/test_outputs.py",
-        ):
+        for name in _STEP_FILES:
             yield prefix + name, _template(Path(name).name).replace("@ANSWER@", answer)
         if separate:
             yield f"{prefix}tests/Dockerfile", f"{_FROM}{pytest_layer}COPY . /tests/\n"
