@@ -90,3 +90,11 @@ def leftovers(env):
         "networks": len(api.networks(filters=ours)),
         "volumes": len(api.volumes(filters=ours)["Volumes"] or ()),
     }
+
+
+def check_shared_memory(env, folder):
+    """Files reach /dev/shm, which is a tmpfs, and come back."""
+    env.write_file("/dev/shm/word", b"in ")
+    output(env, "printf out >>/dev/shm/word")
+    env.download_file("/dev/shm/word", folder / "word")
+    assert (folder / "word").read_text() == "in out"

@@ -44,6 +44,8 @@ def test_main_starts_after_its_sidecars_and_leaves_nothing(bench):
     assert leftovers(env) == {"containers": 4, "networks": 1, "volumes": 1}
     with pytest.raises(errors.TaskError, match="'optional'"):
         env.service("optional")
+    with pytest.raises(errors.ExecTimeoutError, match="could not be killed"):
+        env.service("web").exec("sleep 600", timeout_sec=0.1)  # Its shell is not bash.
     env.stop_main()
     env.stop_main()
     assert not env.inspect()["State"]["Running"]

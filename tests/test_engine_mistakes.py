@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -14,6 +13,7 @@ import pytest
 from docker.constants import DEFAULT_DOCKER_API_VERSION
 
 from cases import COMPOSE, DOCKERFILE, TOML, dockerfile
+from project import docker
 from pytest_harbor.environments.docker.engine import Engine
 from pytest_harbor.errors import ConfigError
 
@@ -80,12 +80,12 @@ def test_prune_without_permission_on_the_socket(project, monkeypatch):
 
 
 def test_missing_plugins_are_named(project, monkeypatch):
+    address = docker("context", "inspect", "--format={{.Endpoints.docker.Host}}")
+    monkeypatch.setenv("DOCKER_HOST", address.strip())
     # A plugin that is broken hides those that are installed for the whole system.
-    config = project.path / "docker"
-    shutil.copytree(os.environ["DOCKER_CONFIG"], config, ignore=shutil.ignore_patterns("cli-*"))
     for name in ("buildx", "compose"):
         project.write(f"docker/cli-plugins/docker-{name}", "")
-    monkeypatch.setenv("DOCKER_CONFIG", str(config))
+    monkeypatch.setenv("DOCKER_CONFIG", str(project.path / "docker"))
     project.task("built", {DOCKERFILE: dockerfile(f"ENV NEW={uuid.uuid4()}")})
     project.task("composed", {COMPOSE: "services: {main: {}}\n"})
 

@@ -127,7 +127,7 @@ def test_harmless_settings_need_no_leave(bench):
             security_opt: ["no-new-privileges:true"]
             network_mode: bridge
             pids_limit: 100
-            ulimits: {nofile: {soft: 512, hard: 1024}}
+            ulimits: {memlock: {soft: 8192, hard: 16384}}
             volumes: ["../common:/shared:ro", {type: tmpfs, target: /scratch}]
         """,
         files={
@@ -137,7 +137,7 @@ def test_harmless_settings_need_no_leave(bench):
             "../common/file": "",
         },
     )
-    assert output(bench.start(), "echo $WORD $(ls /shared) $(ulimit -n)") == "inside file 512"
+    assert output(bench.start(), "echo $WORD $(ls /shared) $(ulimit -l)") == "inside file 8"
 
 
 def test_the_option_allows_it(bench):

@@ -84,6 +84,15 @@ def test_a_separate_verifier_gets_artifacts_from_a_tmpfs(project):
     project.run().assert_outcomes(passed=1)
 
 
+def test_a_read_only_main_is_told_what_it_needs(project):
+    mounts = "[/app, /logs, /tests:exec, /solution:exec]"
+    project.task("bare", {COMPOSE: "services: {main: {read_only: true}}\n"})
+    project.task("mended", {COMPOSE: f"services: {{main: {{read_only: true, tmpfs: {mounts}}}}}"})
+    run = project.run()
+    run.assert_outcomes(errors=1, passed=1)
+    run.stdout.fnmatch_lines(["TaskError: *read_only*/logs, /tests:exec, /solution:exec*"])
+
+
 def test_what_an_agent_plants_on_a_tmpfs_earns_nothing(project):
     files = {
         COMPOSE: "services: {main: {tmpfs: ['/tests:exec']}}\n",

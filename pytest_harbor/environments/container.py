@@ -73,18 +73,22 @@ class Container(ABC):
         user: str | int | None = None,
         timeout_sec: float | None = None,
     ) -> ExecResult:
-        """Run a shell command. At its timeout, all that it started is killed."""
+        """Run a shell command. At its timeout, all that it started is killed, which takes bash."""
         out, err = _Capture(), _Capture()
         mark = 1 + uuid.uuid4().int % (marks.AGENT_MARK - 1)
         script = command if timeout_sec is None else marks.as_command(mark) + command
         name = None if user is None else str(user)
         request = Command(script, cwd and self.absolute(cwd), env or {}, name)
-        late = ExecTimeoutError(f"a command was killed after {timeout_sec} s: {command[:200]}")
         try:
-            code = within(timeout_sec, lambda: self.run_command(request, out.add, err.add), late)
+            code = within(
+                timeout_sec, lambda: self.run_command(request, out.add, err.add), ExecTimeoutError()
+            )
         except ExecTimeoutError:
-            self.kill_marked(marks.of_command(mark), name)
-            raise
+            is_gone = self.kill_marked(marks.of_command(mark), name)
+            fate = "was killed" if is_gone else "could not be killed"
+            raise ExecTimeoutError(
+                f"a command {fate} after {timeout_sec} s: {command[:200]}"
+            ) from None
         return ExecResult(code, out.text, err.text)
 
     def exec_own(

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from cases import COMPOSE, DOCKERFILE, IMAGE, SOLVE, TEST, bash, dockerfile, passes_if
+from docker_tasks import check_shared_memory
 from project import wait_until
 from provider_suite import (
     OWN_ADDRESS,
@@ -19,6 +20,7 @@ from provider_suite import (
     require_testbed,
 )
 from pytest_harbor.environments.conformance import Rig
+from pytest_harbor.errors import ContainerDiedError
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -81,6 +83,13 @@ class TestRootless(Conformance):
             Rig(tmp_path_factory.mktemp("rig"), "docker") as rig,
         ):
             yield rig
+
+    def test_files_reach_a_tmpfs(self, rig, tmp_path):
+        check_shared_memory(rig.env, tmp_path)
+
+    def test_a_missing_user_is_named(self, rig):
+        with pytest.raises(ContainerDiedError, match=r"'zed'.*useradd"):
+            rig.env.exec(":", user="zed")
 
     def test_limits_that_have_no_effect_are_named(self, rig):
         # The testbed gives this user no cgroup.

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from cases import COMPOSE, SOLVE, bash
+from docker_tasks import check_shared_memory
 from project import docker, wait_until
 from provider_suite import Conformance, Trials, require_testbed
 from pytest_harbor.environments.conformance import Rig
@@ -67,6 +68,9 @@ class Remote(Conformance, Trials):
 
     def containers(self):
         return set(docker("ps", "--all", "--quiet").split())
+
+    def test_files_reach_a_tmpfs(self, rig, tmp_path):
+        check_shared_memory(rig.env, tmp_path)
 
     def test_compose_mounts_files_that_the_engine_cannot_see(self, project):
         task = project.task(

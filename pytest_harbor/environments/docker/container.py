@@ -15,7 +15,7 @@ from pytest_harbor.environments.container import ROOT, Command, Container, Sink
 from pytest_harbor.environments.docker import podman, tmpfs
 from pytest_harbor.environments.docker.engine import Engine, engine_faults
 from pytest_harbor.environments.packing import Parcel
-from pytest_harbor.errors import ContainerDiedError, EngineError, TrialError
+from pytest_harbor.errors import ContainerDiedError, EngineError, TaskError, TrialError
 from pytest_harbor.masking import Secrets
 from pytest_harbor.text import tail
 
@@ -105,6 +105,11 @@ class DockerContainer(Container):
     def put_archive(self, archive: IO[bytes]) -> None:
         if self._tmpfs.receive_from(archive):
             tmpfs.unpack(self, archive)
+        elif self.definition["HostConfig"].get("ReadonlyRootfs"):
+            raise TaskError(
+                "docker-compose.yaml makes the service read_only, so files can be copied only to a"
+                " tmpfs. Remove that, or give main `tmpfs: [/logs, /tests:exec, /solution:exec]`."
+            )
         else:
             self.engine.put_archive(self.name, "/", archive)
 
