@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Collection
 from pathlib import Path
 
 from pytest_harbor.errors import ConfigError
@@ -30,14 +31,15 @@ class EarlierJob:
         return self.job.path / Path(str(trial.folder)).name
 
 
-def copy_within(source: Path, target: Path) -> None:
+def copy_within(source: Path, target: Path, leave_out: Collection[str] = ()) -> None:
     """Copy a folder, less any link that leads out of it and anything that is not a file."""
     root = source.resolve()
 
-    def unsafe(parent: str, names: list[str]) -> list[str]:
-        return [name for name in names if not _is_safe(Path(parent, name), root)]
+    def ignored(parent: str, names: list[str]) -> list[str]:
+        unsafe = [name for name in names if not _is_safe(Path(parent, name), root)]
+        return [*unsafe, *leave_out] if Path(parent) == source else unsafe
 
-    shutil.copytree(source, target, symlinks=True, ignore=unsafe, dirs_exist_ok=True)
+    shutil.copytree(source, target, symlinks=True, ignore=ignored, dirs_exist_ok=True)
 
 
 def _is_safe(path: Path, root: Path) -> bool:

@@ -13,9 +13,11 @@ from pytest_harbor.errors import ConfigError
 from pytest_harbor.results.trajectory import Trajectory
 from pytest_harbor.results.trial import TrialResult
 from pytest_harbor.tasks import files
-from pytest_harbor.trials import recording, startup
+from pytest_harbor.trials import startup
 from pytest_harbor.trials.earlier import EarlierJob, copy_within
 from pytest_harbor.trials.trial import HarborResult, Trial, step_folder
+
+_WRITTEN_ANEW = ("config.json", "lock.json", "result.json")
 
 
 def fingerprint(trial: Trial, provider: Provider) -> str:
@@ -73,10 +75,9 @@ def reuse(trial: Trial, earlier: EarlierJob, wanted: str, new: TrialResult) -> H
         return None
     if result.pytest_harbor is None or result.pytest_harbor.fingerprint != wanted:
         return None
-    copy_within(earlier.folder(old), trial.folder)
+    copy_within(earlier.folder(old), trial.folder, leave_out=_WRITTEN_ANEW)
     place = ("trial_name", "trial_uri", "task_id", "config")
     result = result.model_copy(update={key: getattr(new, key) for key in place})
-    recording.open_folder(trial, result)
     here = {"folder": trial.planned.folder, "node_id": trial.planned.node_id, "reused": True}
     record = old.model_copy(update=here).judged(trial.rule)
     return HarborResult(record, result, trial.folder, _stored_trajectory(trial))
