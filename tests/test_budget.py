@@ -99,7 +99,7 @@ def test_a_rejected_key_stops_only_that_agent(project):
     ("agent", "env", "option", "complaint"),
     [
         ("codex", {"OPENAI_API_KEY": "made-up"}, "--harbor-budget=1", "cannot limit codex"),
-        ("oracle", {}, "--harbor-budget=-1", "out of range"),
+        ("oracle", {}, "--harbor-budget=-1", "a number from 0"),
         ("codex", {}, "-q", "set OPENAI_API_KEY"),
         ("claude-code", {"ANTHROPIC_API_KEY": " "}, "-n2", "set ANTHROPIC_API_KEY or"),
         ("codex@google/gemini", {"OPENAI_API_KEY": "made-up"}, "-q", "runs openai/ models"),

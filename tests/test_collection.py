@@ -122,9 +122,12 @@ def test_no_engine_is_one_error_before_any_trial(project, workers):
 @pytest.mark.parametrize(
     ("args", "message"),
     [
-        (["--harbor-agent=orcale"], "*no agent 'orcale'. Choose one of *oracle*"),
+        (["--harbor-agent=orcale"], "*no agent 'orcale'*Did you mean oracle?*"),
         (["--harbor-agent=absent:Agent"], "*cannot be imported*"),
-        (["--harbor-trials=0"], "*--harbor-trials takes N*out of range"),
+        (["--harbor-trials=0"], "*--harbor-trials takes N, a whole number from 1, not '0'"),
+        (["--harbor-memory=2G"], "*--harbor-memory takes MB, a whole number from 0, not '2G'"),
+        (["-oharbor_cpus=-1"], "*harbor_cpus takes N, a number from 0, not *"),
+        (["tasks/hello/tests"], "*opens no file in a task or job folder. Name the task's folder"),
         (["--harbor-threshold=nan"], "*--harbor-threshold takes X*"),
         (["--harbor-env=dokcer"], "*not a provider. Choose docker*"),
         (["--harbor-job-name=../up"], "*plain name*"),
@@ -157,6 +160,30 @@ def test_a_run_that_finds_no_task_does_not_pass(project):
 
     assert run.ret == pytest.ExitCode.TESTS_FAILED
     run.stdout.fnmatch_lines(["no task was selected*"])
+
+
+@pytest.mark.parametrize(
+    ("args", "advice"),
+    [
+        (["tasks"], "tasks run only with an agent"),
+        (["tasks/hello/task.toml"], "tasks run only with an agent"),
+        (["tasks", "--harbor"], "set harbor_agents, or give --harbor-agent"),
+    ],
+)
+def test_a_run_with_nothing_to_do_says_what_is_missing(project, args, advice):
+    project.task()
+
+    run = project.pytest(*args)
+
+    assert run.ret != 0
+    assert advice in f"{run.stdout}{run.stderr}"
+
+
+def test_the_command_sends_harbors_users_to_pytest(project):
+    run = project.cli("run", "-p", "tasks")
+
+    assert run.ret == pytest.ExitCode.USAGE_ERROR
+    run.stderr.fnmatch_lines(["*pytest --harbor-agent=NAME PATH"])
 
 
 class TestNothingRunsOnTheHost:

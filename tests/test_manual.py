@@ -36,6 +36,10 @@ def test_shards(project):
     assert run.ret == 0
     assert project.cli("report", "jobs/one", "jobs/one", "--gate", "mean>=1").ret == 1
 
+    spare = project.run("tasks", "--harbor-shard=4/4")
+    spare.stdout.fnmatch_lines(["*fewer trials than shards*"])
+    assert spare.ret != 0
+
     project.write("tasks/b/instruction.md", "Changed.")
     project.run("tasks", "--harbor-shard=2/2", "--harbor-job-name=later")
     project.cli("report", "jobs/one", "jobs/later").stderr.fnmatch_lines(["*task b changed*"])

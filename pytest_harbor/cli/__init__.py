@@ -30,6 +30,13 @@ def main() -> None:
     """Work with Harbor tasks and job folders. Trials are run by pytest itself."""
 
 
+@main.command(hidden=True, context_settings={"ignore_unknown_options": True})
+@click.argument("arguments", nargs=-1)
+def run(arguments: tuple[str, ...]) -> None:
+    """What those who come from Harbor try first."""
+    raise ConfigError("trials are run by pytest itself: pytest --harbor-agent=NAME PATH")
+
+
 main.add_command(export)
 main.add_command(init)
 main.add_command(prune)

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ _LOWEST = {
     "budget": 0,
     "cpus": 0,
     "memory": 0,
-    "timeout_multiplier": 1e-6,
+    "timeout_multiplier": 0.001,
 }
 _NOT_FOR_AN_AUDIT = ("agents", "gates", "fail_under", "baseline", "reuse", "regrade", "budget")
 
@@ -32,61 +33,78 @@ def read_settings(config: pytest.Config) -> Settings:
 
         overlay(config, given)
     given.setdefault("jobs_dir", config.invocation_params.dir / "jobs")
-    for mode in ("regrade", "audit", "lint"):  # The configuration file cannot switch to these.
-        if not config.getoption(f"harbor_{mode}"):
-            given.pop(mode, None)
+    _drop_for_other_modes(config, given)
     if "fail_under" in given:
         given["gates"] = (*given.get("gates", ()), f"mean>={given.pop('fail_under'):.15g}")
-    if given.get("audit"):
-        for option in OPTIONS:  # In the configuration file, these are meant for other runs.
-            if option.field in _NOT_FOR_AN_AUDIT:
-                if config.getoption(f"harbor_{option.field}") is not None:
-                    raise ConfigError(f"--harbor-audit has its own agents: drop {option.flag}")
-                given.pop(option.field, None)
     if "baseline" in given:
         given["baseline"] = str(given["baseline"])
     given["env_options"] = dict(map(_key_and_value, given.get("env_options", ())))
     if "shard" in given:
         given["shard"] = _shard(given["shard"])
-        if given.get("gates"):
-            raise ConfigError(
-                "a gate cannot judge one shard. Run the shards without it (-o harbor_gates= lifts"
-                " a configured one), then `pytest-harbor report JOB... --gate EXPR`."
-            )
-    name = given.get("job_name", "job")
-    if name != Path(name).name or name == "..":
+    settings = Settings(root=config.rootpath, **given)
+    _check(settings)
+    return settings
+
+
+def _drop_for_other_modes(config: pytest.Config, given: dict[str, Any]) -> None:
+    """The configuration file cannot switch to a mode, and its agents are not meant for an audit."""
+    for mode in ("regrade", "audit", "lint"):
+        if not config.getoption(f"harbor_{mode}"):
+            given.pop(mode, None)
+    for option in OPTIONS:
+        if given.get("audit") and option.field in _NOT_FOR_AN_AUDIT:
+            if config.getoption(f"harbor_{option.field}") is not None:
+                raise ConfigError(f"--harbor-audit has its own agents: drop {option.flag}")
+            given.pop(option.field, None)
+
+
+def _check(settings: Settings) -> None:
+    if settings.shard and settings.gates:
+        raise ConfigError(
+            "a gate cannot judge one shard. Run the shards without it (-o harbor_gates= lifts"
+            " a configured one), then `pytest-harbor report JOB... --gate EXPR`."
+        )
+    name = settings.job_name
+    if name and (name != Path(name).name or name == ".."):
         raise ConfigError(f"--harbor-job-name={name} must be a plain name; see --harbor-jobs-dir")
-    if "regrade" in given and "reuse" in given:
+    if settings.regrade and settings.reuse:
         raise ConfigError("--harbor-regrade runs no agent, so --harbor-reuse cannot go with it")
-    return Settings(root=config.rootpath, **given)
 
 
 def _value(config: pytest.Config, option: Option) -> Any:
     """From the command line, else the configuration file. Paths start where they were written."""
     source, base = option.flag, config.invocation_params.dir
-    try:
-        value = config.getoption(f"harbor_{option.field}")
-        if value == "":
-            raise ValueError("it is empty")
-        for name in option.ini_names if value is None else ():
-            if (stated := config.getini(name)) not in (None, "", []):
-                source, base, value = name, config.rootpath, stated
-        return None if value is None else _convert(option, value, base)
-    except (ValueError, TypeError) as error:
-        raise ConfigError(f"{source} takes {option.metavar}, {option.help}: {error}") from None
-
-
-def _convert(option: Option, value: Any, base: Path) -> Any:
+    value = config.getoption(f"harbor_{option.field}")
+    if value == "":
+        raise ConfigError(f"{source} is empty; it takes {option.metavar}, {option.help}")
+    for name in option.ini_names if value is None else ():
+        if (stated := _from_file(config, name)) not in (None, "", []):
+            source, base, value = f"{config.inipath or '-o'}: {name}", config.rootpath, stated
+    if value is None:
+        return None
     if option.kind == "list":
         return tuple(dict.fromkeys(value))
     if option.kind == "path" and not value.startswith("agent:"):
         return (base / os.path.expanduser(value)).resolve()
-    if option.kind not in ("int", "float"):
-        return value
-    number = int(value) if option.kind == "int" else float(value)
-    if not math.isfinite(number) or number < _LOWEST.get(option.field, -math.inf):
-        raise ValueError(f"{value} is out of range")
-    return number
+    return _number(option, value, source) if option.kind in ("int", "float") else value
+
+
+def _from_file(config: pytest.Config, name: str) -> Any:
+    try:
+        return config.getini(name)
+    except (ValueError, TypeError) as error:
+        raise ConfigError(f"{config.inipath or '-o'}: {name} has a wrong value: {error}") from None
+
+
+def _number(option: Option, value: str | float, source: str) -> float:
+    lowest = _LOWEST.get(option.field)
+    with suppress(ValueError, TypeError):
+        number = int(value) if option.kind == "int" else float(value)
+        if math.isfinite(number) and (lowest is None or number >= lowest):
+            return number
+    wanted = "a whole number" if option.kind == "int" else "a number"
+    wanted += "" if lowest is None else f" from {lowest:g}"
+    raise ConfigError(f"{source} takes {option.metavar}, {wanted}, not {value!r}")
 
 
 def _shard(text: str) -> tuple[int, int]:

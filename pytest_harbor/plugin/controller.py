@@ -126,14 +126,7 @@ class Controller:
         if interrupted := session.exitstatus == pytest.ExitCode.INTERRUPTED:
             summary = self._run.job.rebuild_summary(self.records)
         trials = [*summary.trials, *summary.test_trials]
-        problem = self._store(summary) if trials else None
-        # A probe, which is never verified, is recorded as skipped without an error.
-        owes_a_score = any(trial.status != "skipped" or trial.error for trial in trials)
-        owes_a_score &= not self._run.settings.audit  # Its checks judge their own evidence.
-        if not any(t.scored for t in trials) and (owes_a_score or not self._needs_no_score):
-            problem = problem or ("no trial was scored" if trials else "no task was selected")
-        if self._run.settings.shard and problem and not self.records and not interrupted:
-            problem = "this shard has no trial, as there are fewer trials than shards"
+        problem = (self._store(summary) if trials else None) or self._lack_of_evidence(trials)
         if problem:
             self._notes.append(f"{problem}, so the run cannot pass")
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
@@ -141,6 +134,23 @@ class Controller:
             card, job, settings = self._gating.card(summary), self._run.job, self._run.settings
             self._notes += publishing.publish(card, job.path, settings, interrupted=interrupted)
             self._config.hook.pytest_harbor_job_finished(summary=summary)
+
+    def _lack_of_evidence(self, trials: list[TrialRecord]) -> str | None:
+        settings = self._run.settings
+        if any(trial.scored for trial in trials):
+            return None
+        # A probe, which is never verified, is recorded as skipped without an error. An audit's
+        # checks judge their own evidence.
+        only_probes = all(trial.status == "skipped" and not trial.error for trial in trials)
+        if self._needs_no_score and (only_probes or settings.audit):
+            return None
+        if settings.shard and 0 < len(trials) < settings.shard[0]:
+            return "this shard has no trial, as there are fewer trials than shards"
+        if trials:
+            return "no trial was scored"
+        if settings.agents or settings.audit or settings.regrade:
+            return "no task was selected"
+        return "no agent is named (set harbor_agents, or give --harbor-agent=NAME)"
 
     def _store(self, summary: Summary) -> str | None:
         job = self._run.job
@@ -160,7 +170,8 @@ class Controller:
         width = self._config.get_terminal_writer().fullwidth
         lines = [*self._gating.lines(width), *self._kept, *self._notes]
         is_long = time.monotonic() - self._started > _LONG_RUN_SEC
-        if is_long and len(self.records) > 1 and not self._distributed:
+        ran = sum(not record.reused for record in self.records)
+        if is_long and ran > 1 and not self._distributed:
             lines.append("hint: these trials ran one at a time; -n 4 runs four at once")
         if lines:
             terminalreporter.section("harbor")

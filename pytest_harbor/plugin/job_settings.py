@@ -9,7 +9,8 @@ from typing import Any
 import pytest
 
 from pytest_harbor import limits, loading
-from pytest_harbor.agents.registry import ENTRY_POINTS
+from pytest_harbor.agents.registry import ENTRY_POINTS as AGENTS
+from pytest_harbor.environments.base import ENTRY_POINTS as PROVIDERS
 from pytest_harbor.errors import ConfigError, TaskError
 from pytest_harbor.plugin.job_file import JobAgent, JobDataset, JobEnvironment, JobFile
 from pytest_harbor.tasks.datasets.sources import Source
@@ -93,7 +94,7 @@ def _provider(environment: JobEnvironment) -> str | None:
     """Ours where there is one, unless the file has options, which are for Harbor's."""
     if environment.import_path:
         return environment.import_path
-    if environment.kwargs or environment.type not in (None, "docker"):
+    if environment.kwargs or environment.type not in (None, *loading.registered(PROVIDERS)):
         return f"harbor:{environment.type or 'docker'}"
     return environment.type
 
@@ -121,7 +122,7 @@ def _variant(agent: JobAgent, base: Path) -> dict[str, Any]:
     version = kwargs.pop("version", None)
     name = agent.import_path or agent.name
     is_class = ":" in name and not name.startswith("acp:")
-    is_ours = not kwargs and name in loading.registered(ENTRY_POINTS)
+    is_ours = not kwargs and name in loading.registered(AGENTS)
     return {
         "agent": name if is_class or is_ours else f"harbor:{name}",
         "version": version and str(version),

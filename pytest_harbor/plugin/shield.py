@@ -18,6 +18,9 @@ class TaskCollection(Protocol):
 
 #: Set when the run has a use for tasks.
 COLLECT_TASK = pytest.StashKey[TaskCollection]()
+_SKIPPED_A_TASK = pytest.StashKey[bool]()
+
+_HOW_TO_RUN = "tasks run only with an agent, as in --harbor-agent=oracle"
 
 
 class SealedFolder(pytest.Directory):
@@ -34,9 +37,11 @@ class SealedFolder(pytest.Directory):
         return self.path
 
     def collect(self) -> Iterable[pytest.Collector]:
-        collect_task = self.config.stash.get(COLLECT_TASK, None)
-        if collect_task and is_task(self.path) and not any(map(is_job, self.path.parents)):
+        if not is_task(self.path) or any(map(is_job, self.path.parents)):
+            return ()
+        if collect_task := self.config.stash.get(COLLECT_TASK, None):
             return collect_task(self)
+        self.config.stash[_SKIPPED_A_TASK] = True
         return ()
 
 
@@ -63,6 +68,25 @@ def pytest_ignore_collect(
         return True
     children = () if name.startswith(".") else collection_path.glob("*/")
     return not any(map(is_task, (collection_path, *children)))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection(session: pytest.Session) -> Generator[None, object, object]:
+    """pytest says only "not found" of a path in a sealed folder."""
+    try:
+        return (yield)
+    except pytest.UsageError as error:
+        if f"<{SealedFolder.__name__} " not in str(error):
+            raise
+        why = "pytest opens no file in a task or job folder. Name the task's folder"
+        if COLLECT_TASK not in session.config.stash:
+            why += f"; {_HOW_TO_RUN}"
+        raise pytest.UsageError(*error.args, why) from None
+
+
+def pytest_terminal_summary(terminalreporter: Any, exitstatus: int, config: pytest.Config) -> None:
+    if exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and _SKIPPED_A_TASK in config.stash:
+        terminalreporter.line(f"harbor: {_HOW_TO_RUN}")
 
 
 def guard_conftests(manager: pytest.PytestPluginManager) -> None:
