@@ -112,6 +112,17 @@ def test_the_users_git_settings_change_no_file(project, repo, monkeypatch):
     assert not (project.path / "own.git").exists()
 
 
+def test_a_pointer_never_stands_in_for_a_file_of_git_lfs(project, repo, tmp_path, monkeypatch):
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 9\n"
+    repo.add("tasks/one", files={"tests/data.bin": pointer, ".gitattributes": "*.bin filter=lfs\n"})
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/git").symlink_to(shutil.which("git"))
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+
+    with pytest.raises(ConfigError, match="install git-lfs"):
+        names(repo.url, project.path)
+
+
 @pytest.fixture
 def registry(project, repo):
     old = repo.add("sets/one", files={SOLVE: bash("true")})
@@ -134,6 +145,15 @@ def test_a_registry_gives_each_versions_commit(project, registry):
     project.run("--harbor-dataset=greet@1.9", option).assert_outcomes(failed=1)
     assert project.trials[0]["node_id"] == "harbor-datasets/greet/one/task.toml::oracle-1"
     assert names("greet", project.path, "registry.json") == ["one", "two"]
+
+
+def test_a_registry_may_list_folders_of_the_same_name(project, repo):
+    paths = ["a/task", "b/task", "b/other"]
+    repo.add(*paths)
+    tasks = [{"path": path, "git_url": repo.url} for path in paths]
+    project.write("registry.json", json.dumps([{"name": "set", "version": "1", "tasks": tasks}]))
+
+    assert names("set", project.path, "registry.json") == ["a/task", "b/task", "other"]
 
 
 def test_a_registry_on_a_server_cannot_name_local_folders(project, registry):

@@ -17,7 +17,14 @@ from pytest_harbor.text import tail
 
 _COMMIT = re.compile(r"[0-9a-f]{40}", re.IGNORECASE)
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
-_SETTINGS = ("core.hooksPath=/dev/null", "core.autocrlf=false", "core.fsmonitor=false")
+_SETTINGS = (
+    "core.hooksPath=/dev/null",
+    "core.autocrlf=false",
+    "core.fsmonitor=false",
+    # Without these, git silently leaves a pointer in place of each file that LFS holds.
+    "filter.lfs.process=git-lfs filter-process",
+    "filter.lfs.required=true",
+)
 # In a git hook these are set, and would aim our commands at the user's own repository.
 _OWN_REPOSITORY = re.compile(r"GIT_(DIR|COMMON_DIR|WORK_TREE|INDEX_FILE|OBJECT_DIRECTORY)")
 
@@ -38,13 +45,9 @@ def pin(url: str, ref: str | None) -> str:
     ref = ref or "HEAD"
     listing = _git(url, "ls-remote", "--", url, ref, f"{ref}^{{}}")
     commits = {name: commit for commit, name in map(str.split, listing.splitlines())}
-    for name in (
-        f"{ref}^{{}}",
-        ref,
-        f"refs/tags/{ref}^{{}}",
-        f"refs/tags/{ref}",
-        f"refs/heads/{ref}",
-    ):
+    # An annotated tag's commit is listed with ^{}.
+    tag = f"refs/tags/{ref}"
+    for name in (f"{ref}^{{}}", ref, f"{tag}^{{}}", tag, f"refs/heads/{ref}"):
         if name in commits:
             return commits[name]
     raise ConfigError(
@@ -109,11 +112,15 @@ def _fetch(url: str, commit: str, folders: list[str], target: Path) -> None:
 def _git(url: str, *arguments: str, given: str = "") -> str:
     env = {name: value for name, value in os.environ.items() if not _OWN_REPOSITORY.fullmatch(name)}
     env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
+    env.pop("GIT_LFS_SKIP_SMUDGE", None)
     command = ["git", *(word for each in _SETTINGS for word in ("-c", each)), *arguments]
     try:
         done = subprocess.run(command, input=given.encode(), capture_output=True, env=env)
     except FileNotFoundError:
         raise ConfigError("a dataset is fetched with git, which is not installed") from None
     if done.returncode:
-        raise ConfigError(without_credentials(f"git could not fetch {url}:\n{tail(done.stderr)}"))
+        problem = f"git could not fetch {url}:\n{tail(done.stderr)}"
+        if b"git-lfs" in done.stderr and not shutil.which("git-lfs"):
+            problem += "\nIt keeps files in Git LFS; install git-lfs."
+        raise ConfigError(without_credentials(problem))
     return done.stdout.decode(errors="replace")

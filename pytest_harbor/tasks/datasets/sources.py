@@ -4,7 +4,7 @@ import fnmatch
 import os
 import posixpath
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -133,15 +133,27 @@ def _listed(name: str, source: Source, base: Path) -> Dataset:
     for (given, ref), folders in paths.items():
         url = _absolute(given, base)
         roots[given, ref] = checkouts.checkout(url, checkouts.pin(url, ref), folders)
-    tasks: dict[str, Path] = {}
+    listed = []
     for task in listing.tasks:
-        root = roots[task.git_url, task.git_commit_id] if task.git_url else None
-        folder = _inside(root, _normal(task.path), origin) if root else base / task.path
+        if task.git_url:
+            folder = _inside(roots[task.git_url, task.git_commit_id], _normal(task.path), origin)
+        else:
+            folder = base / os.path.expanduser(task.path)
         if not is_task(folder):
             raise ConfigError(f"the dataset {origin} lists {task.path}, which is not a task")
-        if tasks.setdefault(folder.name, folder) != folder:
-            raise ConfigError(f"the dataset {origin} lists two tasks named {folder.name}")
-    return Dataset(name, origin, tasks)
+        listed.append(folder)
+    return Dataset(name, origin, _by_name(listed, origin))
+
+
+def _by_name(folders: list[Path], origin: str) -> dict[str, Path]:
+    """Folders that share a name go by their parent's as well."""
+    uses = Counter(folder.name for folder in set(folders))
+    tasks: dict[str, Path] = {}
+    for folder in folders:
+        name = folder.name if uses[folder.name] == 1 else f"{folder.parent.name}/{folder.name}"
+        if tasks.setdefault(name, folder) != folder:
+            raise ConfigError(f"the dataset {origin} lists two tasks named {name}; rename one")
+    return tasks
 
 
 def _tasks_in(folder: Path, *, follow_links: bool = False) -> Iterator[Path]:
