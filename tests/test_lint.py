@@ -86,7 +86,8 @@ FAULTS = [
     ("missing-reward", f"{TEST}:3", FAILS, script("if pytest; then", ONE, "fi")),
     ("missing-reward", f"{TEST}:3", FAILS, script("if ! pytest; then exit 1; fi", ONE)),
     ("missing-reward", f"{TEST}:3", FAILS, script(f"R={REWARD} ", 'pytest && echo 1 >"${R}"')),
-    ("missing-reward", f"{TEST}:2", FAILS, script("[ -f a ] || exit 1", "pytest", BY_STATUS)),
+    ("missing-reward", f"{TEST}:2", WARNS, script("[ -f a ] || exit 1", "pytest", BY_STATUS)),
+    ("missing-reward", f"{TEST}:2", FAILS, script("pytest a || exit 1", "pytest b", BY_STATUS)),
     ("missing-reward", f"{TEST}:3", FAILS,
      script("mkdir -p /logs/verifier", "echo 1 > /logs/reward.txt")),
     ("missing-reward", f"{TEST}:2", FAILS, script("echo $ok | tee /logs/verifier/a/reward.txt")),
@@ -219,3 +220,11 @@ def test_advice_can_be_made_strict_and_host_access_allowed(project):
 
     project.pytest(*allowed).assert_outcomes(passed=1, warnings=1)
     project.pytest(*allowed, "-Werror::pytest_harbor.TaskWarning").assert_outcomes(failed=1)
+
+
+def test_the_configuration_can_make_a_plain_pytest_lint(project):
+    project.task(files={TOML: QUIET})
+    project.write("pytest.ini", "[pytest]\nharbor_lint = true\n")
+
+    project.pytest().assert_outcomes(passed=1)
+    project.run("--collect-only", "-q").stdout.fnmatch_lines(["*task.toml::oracle-1"])

@@ -70,11 +70,8 @@ def check(task: Task, step: Step, path: Path) -> Iterator[Finding]:
             message = f"nothing here writes a reward; write 1 or 0 to {_FOLDER}/reward.txt"
             line = script[-1].line if script else 1
             yield Finding(path, line, "missing-reward", message, all(map(_is_known, script)))
-    elif (gap := _gap(script, writes)) and _are_all(writes, text, others):
-        command, message = gap
-        # A lone 0 may be the fallback for a program of the image that writes the real reward.
-        certain = all(map(_is_known, script)) or any(write.value != "0" for write in writes)
-        yield Finding(path, command.line, "missing-reward", message, certain)
+    elif (gap := _gap(path, script, writes)) and _are_all(writes, text, others):
+        yield gap
 
 
 def _with_reward_paths(text: str) -> str:
@@ -84,28 +81,34 @@ def _with_reward_paths(text: str) -> str:
     return re.sub(r"\$\{(\w+)\}|\$(\w+)", lambda use: paths.get(use[1] or use[2], use[0]), text)
 
 
-def _gap(script: list[Command], writes: list[_Write]) -> tuple[Command, str] | None:
+def _gap(path: Path, script: list[Command], writes: list[_Write]) -> Finding | None:
     """How the script can end without a reward, if `writes` are the only ones."""
     first = writes[0]
     programs = {command.call[0] for command in script}
     if all(_is_misplaced(write.target, programs) for write in writes):
-        return first.command, f"{first.target} is never read; write to {_FOLDER}/reward.txt"
+        message = f"{first.target} is never read; write to {_FOLDER}/reward.txt"
+        return Finding(path, first.command.line, "missing-reward", message, True)
     if _traps_exit(script):
         return None
     before = script[: first.position]
     for command, following in pairwise(before):
         if _is_check(command) and command.then == "||" and following.call[0] == "exit":
-            return command, (
-                f"a failing `{command.call[0]}` exits before a reward is written, so a wrong answer"
-                " is unscored; write a 0 first"
+            message = (
+                f"a failing `{command.call[0]}` exits before a reward is written; if it checks the"
+                " agent's work, write a 0 first, or a wrong answer is unscored"
             )
+            is_bare_test = command.call[0] in ("[", "[[", "test")  # It may check the set-up.
+            return Finding(path, command.line, "missing-reward", message, not is_bare_test)
     has_one_value = first.value and all(write.value == first.value for write in writes)
     may_exit = any(command.call[0] == "exit" for command in before)
     if has_one_value and (may_exit or all(write.command.is_conditional for write in writes)):
-        return first.command, (
+        message = (
             f"the reward is {first.value} or missing, and a trial without one is unscored;"
             " write 1 for a right answer and 0 for a wrong one"
         )
+        # A lone 0 may be the fallback for a program of the image that writes the real reward.
+        certain = first.value != "0" or all(map(_is_known, script))
+        return Finding(path, first.command.line, "missing-reward", message, certain)
     return None
 
 
