@@ -95,9 +95,12 @@ def test_the_shell_names_the_users_that_exist(project):
     assert piped(project.path / "tasks/hello", "id -u", "--user=4321:5").stdout == "4321\n"
 
 
-def test_the_shell_names_the_steps_that_exist(project):
+def test_the_shell_takes_a_step_or_names_those_that_exist(project):
     project.cli("init", "two", "--steps=2")
     assert "it has: step-1, step-2" in piped("two", "", "--step=nosuch").stderr
+    assert (
+        "step-2.txt" in piped("two", "cat /solution/*", "--step=step-2", "--with-solution").stdout
+    )
     assert "leave out --step" in piped(project.task(), "", "--step=nosuch").stderr
 
 
