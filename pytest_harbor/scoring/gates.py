@@ -34,8 +34,7 @@ class Bound(NamedTuple):
     def judge(self, value: Interval) -> Outcome:
         """Passed if all of `value` is within the bound, failed if none of it is."""
         holds = _OPERATORS[self.operator]
-        low = holds(value.low, self.number)
-        high = low if value.is_point else holds(value.high, self.number)
+        low, high = holds(value.low, self.number), holds(value.high, self.number)
         if low and high:
             return "passed"
         return "inconclusive" if low or high or value.low < self.number < value.high else "failed"

@@ -33,10 +33,10 @@ class Interval(NamedTuple):
         return Interval(low, _difference(self.high, other.low, inf))
 
 
-def add_up(parts: Collection[Interval], divisor: int = 1) -> Interval:
-    """The sum of the parts, over `divisor`."""
-    if len(parts) == 1 and divisor == 1:
+def add_up(parts: Collection[Interval], *, average: bool) -> Interval:
+    if len(parts) == 1:
         return next(iter(parts))
+    divisor = len(parts) if average else 1
     low = _sum([part.low for part in parts], divisor)
     if all(part.is_point for part in parts):
         return Interval(low, low)

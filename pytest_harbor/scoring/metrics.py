@@ -99,12 +99,11 @@ class Sample:
             failed = sum(trial.scored for trial in trials) - passed
             return _pass_chance(metric, len(trials), passed, failed)
         spans = [_exactly(*self.scale.span(trial, metric.key)) for trial in trials]
-        return add_up(spans, 1 if metric.kind == "sum" else len(spans))
+        return add_up(spans, average=metric.kind != "sum")
 
     def overall(self, metric: Metric) -> Interval:
         """The mean over the tasks, so that each weighs the same. A sum is the total."""
-        values = self.per_task(metric).values()
-        return add_up(values, 1 if metric.kind == "sum" else len(values))
+        return add_up(self.per_task(metric).values(), average=metric.kind != "sum")
 
     def lacking(self, metric: Metric) -> list[TrialRecord]:
         """The trials whose part in `metric` is not known."""
@@ -140,5 +139,4 @@ def _pass_chance(metric: Metric, trials: int, passed: int, failed: int) -> Inter
             return Fraction(comb(passes, metric.k), ways)
         return 1 - Fraction(comb(trials - passes, metric.k), ways)
 
-    low = chance(passed)
-    return Interval(low, low if passed + failed == trials else chance(trials - failed))
+    return Interval(chance(passed), chance(trials - failed))

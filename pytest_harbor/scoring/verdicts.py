@@ -128,4 +128,4 @@ def _no_evidence(
 def _worst(outcomes: Collection[Outcome]) -> Outcome:
     if "failed" in outcomes:
         return "failed"
-    return "inconclusive" if "inconclusive" in outcomes or not outcomes else "passed"
+    return "passed" if set(outcomes) == {"passed"} else "inconclusive"

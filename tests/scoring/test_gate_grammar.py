@@ -22,6 +22,7 @@ from pytest_harbor.scoring.gates import parse_gate, parse_gates
         ("delta(mean(tool_calls))<0", "delta(tool_calls)<0"),
         ("delta(mean(mean))<0", "delta(mean(mean))<0"),
         ("each delta( pass@2 ) >= -0.1", "each delta(pass@2)>=-0.1"),
+        ("Delta(SUM(cost))<0", "delta(sum(cost))<0"),
         ("No-Regression", "no-regression"),
     ],
 )
@@ -37,7 +38,7 @@ def test_a_gate_has_one_spelling(text, shown):
         *["mean>=80%", "mean>=0,8", "mean>=nan", "mean<inf", "mean>=1/2", "mean<1e999999999"],
         *["pass@0>=1", "pass@k>=1", "pass@1.5>=1", "mean()>0", "sum>0", "0<mean<1"],
         *["delta(delta(mean))>0", "delta(pass@0)>0", "delta()>0", "each no-regression"],
-        "mean>=0.5 and pass@1>=0.5",
+        *["mean>=0.5 and pass@1>=0.5", "mean>=\u0661"],
     ],
 )
 def test_a_malformed_gate_is_refused_by_name(text):
@@ -45,9 +46,12 @@ def test_a_malformed_gate_is_refused_by_name(text):
         parse_gate(text)
 
 
-@pytest.mark.parametrize("left_by_the_shell", ["mean", "pass@3", "each", "each mean"])
-def test_an_unquoted_gate_gets_a_hint(left_by_the_shell):
-    with pytest.raises(ConfigError, match="quotes"):
+@pytest.mark.parametrize(
+    ("left_by_the_shell", "subject"),
+    [("pass@3", "pass@3"), ("each", "each mean"), ("each mean", "each mean")],
+)
+def test_an_unquoted_gate_gets_a_hint(left_by_the_shell, subject):
+    with pytest.raises(ConfigError, match=f"quotes: '{subject}>=0.8'"):
         parse_gate(left_by_the_shell)
 
 

@@ -109,3 +109,4 @@ def test_a_regression_names_the_tasks_that_dropped_and_then_all_that_got_worse()
     found = finding({"a": [1], "b": [1] * 8, "c": [1]}, {"a": [0], "b": [0.5] * 8, "c": [1]})
     assert (found.agent, found.outcome, found.value) == ("agent", "failed", (-0.5, -0.5))
     assert list(found.tasks.items()) == [("b", (-0.5, -0.5)), ("a", (-1, -1))]
+    assert found.regression.at_best.overall_p == pytest.approx(1 / 2 / 12870)

@@ -3,7 +3,7 @@
 import random
 from fractions import Fraction
 from itertools import combinations, product
-from math import comb
+from math import comb, floor
 from statistics import NormalDist, mean, pstdev
 
 import pytest
@@ -34,6 +34,11 @@ def limits(successes, draws):
 )
 def test_clopper_pearson_has_its_known_values(successes, draws, low, high):
     assert [*map(float, limits(successes, draws))] == [low, high]
+
+
+def test_a_limit_is_the_tightest_in_steps_of_a_ten_thousandth():
+    for draws in range(2, 30):
+        assert limits(draws, draws).low == Fraction(floor(0.025 ** (1 / draws) * 10_000), 10_000)
 
 
 @pytest.mark.parametrize("draws", [1, 2, 3, 5, 20])

@@ -1,6 +1,7 @@
 """From a reward file and a result to a trial's record."""
 
 import json
+import re
 
 import pytest
 
@@ -44,7 +45,7 @@ def test_a_reward_file_is_read(name, content, rewards):
         ("reward.json", b'{"\\ud800": 1}', "finite numbers"),
         ("reward.json", b"[" * 99999, "finite numbers"),
     ],
-    ids=lambda value: repr(value[:20]),
+    ids=lambda value: re.sub(r"\W+", "_", str(value[:20])),
 )
 def test_an_unusable_reward_file_is_an_error(name, content, message):
     with pytest.raises(VerifierOutputParseError, match=message):

@@ -23,6 +23,7 @@ from summaries import card, job, outcome, using
         ({"a": [1, "error"]}, "mean>=0.5", "passed"),
         ({"a": [1, "skipped"]}, "mean>0.5", "inconclusive"),
         ({"a": [0, "unrun"]}, "mean>0.5", "failed"),
+        ({"a": [1, "error"]}, "mean<0.5", "failed"),
         ({"a": [1, "error"]}, "mean==0.7", "inconclusive"),
         ({"a": [1, "error"]}, "pass@2>=1", "passed"),
         ({"a": [1, "error"]}, "pass^2>=1", "inconclusive"),
@@ -41,9 +42,11 @@ from summaries import card, job, outcome, using
         # Breaking off early is no thrift.
         ({"a": [using(turns=1), {"numbers": {"turns": 1}}]}, "mean(turns)<3", "inconclusive"),
         ({"a": [using(turns=1), {"numbers": {"turns": 9}}]}, "mean(turns)<3", "failed"),
+        ({"a": [{"numbers": {"turns": 9}}]}, "mean(turns)<3", "failed"),
         ({"a": [{"rewards": {"cost": 1}, "numbers": {"cost": 9}}]}, "mean(cost)==1", "passed"),
         # Once a score leaves 0..1, an unknown one has no limit on that side.
         ({"a": [50, "error"]}, "mean<=30", "inconclusive"),
+        ({"a": [1.5, "error"]}, "mean<=1.5", "inconclusive"),
         ({"a": [50, "error"]}, "mean>=25", "passed"),
         ({"a": [1, 1, -1, "error"]}, "mean>=0.25", "inconclusive"),
         ({"a": [1e308, 1e308, "error"]}, "each mean==1", "failed"),
@@ -209,6 +212,10 @@ def test_a_finding_lists_the_unknown_trials_of_both_runs():
     found = finding({"a": [1, "error"]}, "delta(mean)>=0", {"a": ["unrun", 1, 1]})
     assert [trial.status for trial in found.unknown] == ["error"]
     assert [trial.status for trial in found.unknown_in_baseline] == ["unrun"]
+
+
+def test_without_a_baseline_nothing_is_compared():
+    assert card(job(ONE)).comparisons == {}
 
 
 def test_tasks_that_certainly_moved_are_listed_furthest_first():
