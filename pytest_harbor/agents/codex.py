@@ -19,7 +19,7 @@ from pytest_harbor.agents.logs.events import Event
 from pytest_harbor.agents.program import Launch, ProgramAgent
 from pytest_harbor.environments.base import AGENT_LOGS
 from pytest_harbor.errors import CannotRunError, ConfigError, TaskError
-from pytest_harbor.results.trajectory import Trajectory
+from pytest_harbor.results.trajectory import FinalMetrics, Trajectory
 from pytest_harbor.tasks.config import McpServer, Table
 from pytest_harbor.tasks.toml import validate
 
@@ -49,6 +49,12 @@ class _Prices(Table):
     input: NonNegativeFloat
     cached: NonNegativeFloat
     output: NonNegativeFloat
+
+    def of(self, totals: FinalMetrics) -> float:
+        cached = totals.total_cached_tokens or 0
+        fresh = max((totals.total_prompt_tokens or 0) - cached, 0)
+        output = totals.total_completion_tokens or 0
+        return (fresh * self.input + cached * self.cached + output * self.output) / 1e6
 
 
 class Codex(ProgramAgent):
@@ -109,21 +115,16 @@ class Codex(ProgramAgent):
         return super().error_at_exit(log, code, stderr)
 
     def log(self, context: AgentContext) -> list[Event]:
-        counts: list[Event] = []
-        for path in sorted((context.logs_dir / _SESSIONS).rglob("rollout-*.jsonl"))[:1]:
-            if path.is_file():
-                with path.open("rb") as lines:
-                    counts += codex.read_session(lines)
+        counts = codex.read_session(_lines(_session_files(context)[:1]))
         return [*counts, *super().log(context)]
 
     def trajectory(self, context: AgentContext) -> Trajectory | None:
-        trajectory, prices = super().trajectory(context), self._prices
-        if prices and trajectory and (totals := trajectory.final_metrics):
-            cached = totals.total_cached_tokens or 0
-            fresh = max((totals.total_prompt_tokens or 0) - cached, 0)
-            output = totals.total_completion_tokens or 0
-            paid = fresh * prices.input + cached * prices.cached + output * prices.output
-            totals.total_cost_usd = paid / 1e6
+        trajectory = super().trajectory(context)
+        if trajectory and trajectory.final_metrics:
+            of_subagents = _lines(_session_files(context)[1:])
+            totals = codex.add_subagents(trajectory.final_metrics, of_subagents)
+            totals.total_cost_usd = self._prices.of(totals) if self._prices else None
+            trajectory.final_metrics = totals
         return trajectory
 
     def _settings(self, home: str, context: AgentContext) -> dict[str, Any]:
@@ -154,6 +155,18 @@ class Codex(ProgramAgent):
             return None if stated is None else validate(_Prices, stated, f"{self.name}'s prices")
         except TaskError as error:
             raise ConfigError(str(error)) from None
+
+
+def _session_files(context: AgentContext) -> list[Path]:
+    """By their start: that of Codex itself, then those of its subagents."""
+    paths = (context.logs_dir / _SESSIONS).rglob("rollout-*.jsonl")
+    return sorted(path for path in paths if path.is_file())
+
+
+def _lines(paths: list[Path]) -> Iterator[bytes]:
+    for path in paths:
+        with path.open("rb") as file:
+            yield from file
 
 
 def _server(server: McpServer, home: str) -> dict[str, Any]:

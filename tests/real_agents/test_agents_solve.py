@@ -260,6 +260,18 @@ def test_its_cost_counts_against_the_budget(project, agents, program, variant):
     assert project.trials[0]["numbers"]["cost"] == pytest.approx(2 * (60 + 4 + 50) / 1e6)
 
 
+@pytest.mark.parametrize("fork", [False, True])
+def test_the_tokens_of_codexs_subagents_count(project, agents, fork):
+    spawn = call("multi_agent_v1/spawn_agent", message="Look.", fork_context=fork)
+    wait = "sleep 8 && " + SAY_HELLO
+    project.task(files={"instruction.md": shell("true") + spawn + shell(wait)})
+    agents.run(CODEX).assert_outcomes(passed=1)
+    numbers = project.trials[0]["numbers"]
+    replies = agents.requests.count('"POST"')
+    assert numbers["tokens"] > 110 * numbers["turns"]
+    assert numbers["tokens"] == 110 * replies
+
+
 def test_the_cost_of_a_model_whose_price_claude_code_only_guesses_is_unknown(project, agents):
     project.task()
     agents.run(CLAUDE, model="gateway/own-model").assert_outcomes(passed=1)

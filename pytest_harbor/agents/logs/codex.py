@@ -63,6 +63,11 @@ class _Payload(Shape):
     info: _Counts | None = None
     #: Written as soon as the reply ends, whereas `info` waits for its tool call.
     thread_token_usage: _Usage | None = None
+    #: Of one reply. In a subagent's, the thread is not the session.
+    usage: _Usage | None = None
+    response_id: str = ""
+    thread_id: str = ""
+    session_id: str = ""
 
 
 class _SessionLine(Shape):
@@ -91,11 +96,35 @@ def read(text: bytes) -> Iterator[Event]:
 
 def read_session(lines: Iterable[bytes]) -> Iterator[Event]:
     """What was spent after each reply. The output states it only once all has gone well."""
+    for payload in _with_counts(lines):
+        if usage := payload.info.total_token_usage if payload.info else payload.thread_token_usage:
+            yield _spent(usage)
+
+
+def add_subagents(totals: FinalMetrics, lines: Iterable[bytes]) -> FinalMetrics:
+    """With the tokens in subagents' session files, which Codex's own totals leave out."""
+    # By id, since a subagent's file may start with a copy of its parent's.
+    replies = {
+        payload.response_id: payload.usage
+        for payload in _with_counts(lines)
+        if payload.usage and payload.thread_id != payload.session_id
+    }
+    prompt = totals.total_prompt_tokens or 0
+    cached = totals.total_cached_tokens or 0
+    output = totals.total_completion_tokens or 0
+    for usage in replies.values():
+        prompt += usage.input_tokens
+        cached += usage.cached_input_tokens
+        output += usage.output_tokens
+    return FinalMetrics(
+        total_prompt_tokens=prompt, total_cached_tokens=cached, total_completion_tokens=output
+    )
+
+
+def _with_counts(lines: Iterable[bytes]) -> Iterator[_Payload]:
     for text in lines:
         if b'_token_usage"' in text and (line := shaped(text, _SessionLine)):
-            info = line.payload.info
-            if usage := info.total_token_usage if info else line.payload.thread_token_usage:
-                yield _spent(usage)
+            yield line.payload
 
 
 def _item(item: _Item, *, is_complete: bool) -> Iterator[Event]:
