@@ -112,11 +112,15 @@ class HarborAgent(Agent):
                 download = Download(context.logs_dir, environment.secrets, cut=True)
                 environment.download(AGENT_LOGS, download)
             replied = has_reply(self.trajectory(context))
-            raise exits.fault(error, session.agent, replied) from error
+            raise exits.at_exit(error, session.agent, replied) from error
         except Exception as error:
             if fault := faults.of_host_code(error):
                 raise fault from error
             raise
+
+    def at_timeout(self, environment: Environment) -> None:
+        if self._session and (fault := exits.at_timeout(self._session.agent, environment)):
+            raise fault
 
     def trajectory(self, context: AgentContext) -> Trajectory | None:
         session = self._session

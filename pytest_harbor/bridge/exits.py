@@ -1,4 +1,4 @@
-"""Says whose fault it was when one of Harbor's installed agents exits with an error.
+"""Says whose fault it was when one of Harbor's installed agents does not finish.
 
 Harbor names the cause by searching all of the program's output, where a model can put any text.
 So once a model has replied, only the program's last words count.
@@ -11,7 +11,9 @@ from harbor.agents.installed import base as installed
 from harbor.environments.base import ExecResult
 
 from pytest_harbor.agents import faults
-from pytest_harbor.agents.logs import claude_code, codex, verdict
+from pytest_harbor.agents.logs import claude_code, codex, events, verdict
+from pytest_harbor.agents.output import end_of
+from pytest_harbor.environments.base import AGENT_LOGS, Environment
 from pytest_harbor.errors import HarborError, NonZeroAgentExitCodeError
 
 _OURS: dict[type[Exception], type[HarborError]] = {
@@ -34,6 +36,7 @@ _CLIENT_ERROR = re.compile(
     r"|(litellm|openai|anthropic)\.(APIError|Timeout|PermissionDeniedError))\b"
 )
 _EVENT = '{"'
+_OUTAGE = "the model's API failed, or cannot be reached"
 _LAST_LINES = 5
 _KILLED = 128
 
@@ -50,24 +53,38 @@ def keep_output(agent: installed.BaseInstalledAgent) -> None:
     agent._classify_exec_error = classify_and_keep
 
 
-def fault(error: Exception, agent: BaseAgent, model_replied: bool) -> Exception:
+def at_exit(error: Exception, agent: BaseAgent, model_replied: bool) -> Exception:
     # An agent that finds the failure in a log raises the error itself, with the log's words.
     result = getattr(error, "result", None) or ExecResult(stdout=str(error), return_code=1)
-    if read := _READERS.get(agent.name()):
-        lines = (result.stdout or "").encode(errors="replace").splitlines()
-        if log := [event for line in lines for event in read(line)]:
-            ending = verdict.at_exit(log, result.return_code, agent.name(), result.stderr or "")
-            return ending or error
+    if log := _events(agent, result.stdout or ""):
+        return verdict.at_exit(log, result.return_code, agent.name(), result.stderr or "") or error
     if not model_replied:
         for theirs, ours in _OURS.items():
             if isinstance(error, theirs):
                 return ours(str(error))
     if result.return_code < _KILLED and _tells_of_outage(_last_words(result), agent):
         # Whatever they say, words alone stop no other trial.
-        return faults.ApiError(f"the model's API failed, or cannot be reached. {error}")
+        return faults.ApiError(f"{_OUTAGE}. {error}")
     if not model_replied and agent.capabilities.atif:
         return faults.AgentCommandError(f"the agent failed before its model replied. {error}")
     return NonZeroAgentExitCodeError(str(error))
+
+
+def at_timeout(agent: BaseAgent, environment: Environment) -> Exception | None:
+    """As Harbor runs it, Codex waits out an outage for ever, and Claude Code for minutes."""
+    if agent.name() not in _READERS:
+        return None
+    match _events(agent, end_of(environment, f"{AGENT_LOGS}/{agent.name()}.txt")):
+        case [*_, events.Failed(will_retry=True) as last]:
+            return faults.ApiError(f"{_OUTAGE}: {last.message}")
+    return None
+
+
+def _events(agent: BaseAgent, output: str) -> list[events.Event]:
+    """Empty for a program whose output we cannot read."""
+    read = _READERS.get(agent.name())
+    lines = output.encode(errors="replace").splitlines()
+    return [event for line in lines for event in read(line)] if read else []
 
 
 def _last_words(result: ExecResult) -> str:

@@ -215,22 +215,33 @@ def test_claude_code_and_codex_are_judged_as_the_built_in_ones(
     def recorded(name):
         return (LOGS / f"{program}-{name}.jsonl").read_text("utf-8").splitlines(keepends=True)
 
+    work = recorded("solved")[:-1]
+    retries = [line for line in recorded("401") if "api_retry" in line or "Reconnecting" in line]
     monkeypatch.setenv("ANTHROPIC_API_KEY", "made-up-key-4b7e1d09")
     monkeypatch.setenv("OPENAI_API_KEY", "made-up-key-4b7e1d09")
-    project.task()
+    project.task(files={TOML: "[agent]\ntimeout_sec = 15\n"})
+    endings = {
+        "outage": (recorded("unreachable")[-2:], "exit 1"),
+        "refused": (recorded("400")[-2:], "exit 1"),
+        "waiting": (retries[:1], "sleep 600"),
+        "slow": (retries[:1] + work[-1:], "sleep 600"),
+    }
+    start = '[ "$1" = --version ] && exit; cat >/dev/null'
     tables = {}
-    for ending in ("unreachable", "400"):
-        log = "".join(recorded("solved")[:-1] + recorded(ending)[-2:])
-        project.write(f"{ending}.sh", bash("cat >/dev/null", f"cat <<'END'\n{log}END", "exit 1"))
-        tables[ending] = (
+    for name, (lines, end) in endings.items():
+        log = "".join(work + lines)
+        project.write(f"{name}.sh", bash(start, f"cat <<'END'\n{log}END", end))
+        tables[name] = (
             f'agent = "harbor:{program}"\nmodel = "{model}"\nkwargs.skip_install = true\n'
-            f'upload."{ending}.sh" = "/usr/local/bin/{program.removesuffix("-code")}"'
+            f'upload."{name}.sh" = "/usr/local/bin/{program.removesuffix("-code")}"'
         )
     variants(project, **tables)
-    project.run("--harbor-agent=400", agent="unreachable")
+    project.pytest(*(f"--harbor-agent={name}" for name in tables))
     assert outcomes(project) == {
-        "unreachable": ("error", "ApiError"),
-        "400": ("failed", "NonZeroAgentExitCodeError"),
+        "outage": ("error", "ApiError"),
+        "refused": ("failed", "NonZeroAgentExitCodeError"),
+        "waiting": ("error", "ApiError"),
+        "slow": ("failed", "AgentTimeoutError"),
     }
 
 
