@@ -23,8 +23,8 @@ SERVER = r"""
 use IO::Socket::INET; use IO::Select; $| = 1; $SIG{CHLD} = 'IGNORE';
 my $all = IO::Select->new;
 for my $at (@ARGV) {
-    $all->add(IO::Socket::INET->new(LocalAddr => "$at:$_", Listen => 9) or die $!)
-        for 80, 443, 7000, 7001;
+    $all->add(IO::Socket::INET->new(LocalAddr => "$at:$_", Listen => 9, ReuseAddr => 1)
+        or die $!) for 80, 443, 7000, 7001;
     $all->add(IO::Socket::INET->new(LocalAddr => "$at:$_", Proto => 'udp') or die $!) for 53, 7000;
 }
 print "ready\n";
@@ -115,7 +115,8 @@ class Policies:
         assert "unlisted" not in world.heard()
 
     def test_a_listed_name_opens_no_other_name_at_its_address(self, start, world):
-        env = start(allowlist("exact.test", "*.wild.test"))
+        unused = (f"host-{number}.example.test" for number in range(1000))
+        env = start(allowlist(*unused, "exact.test", "*.wild.test"))
         assert answer(env, world.named) == ""
         assert answer(env, "exact.test") == "pong"
         for request in (over_http, over_tls):

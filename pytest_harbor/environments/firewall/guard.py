@@ -9,6 +9,7 @@ from typing import Any
 from pytest_harbor.environments.container import ROOT, Container
 from pytest_harbor.environments.docker.images import Build, Images
 from pytest_harbor.environments.firewall import rules
+from pytest_harbor.environments.packing import Parcel
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.errors import BuildError, CannotRunError
 from pytest_harbor.settings import Settings
@@ -56,10 +57,18 @@ def enforce(
 ) -> None:
     """Return once the baseline policy is in force. The last two arguments are those of `Rules`."""
     firewall = rules.Rules(list(spec.policies), servers, subnets)
-    steps = [_feed(firewall.packet_filter() + _select(spec, spec.table.network), "nft --file -")]
-    steps += [_feed(config, "dnsmasq --conf-file=-") for config in firewall.resolvers()]
+    baseline = _select(spec, spec.table.network)
+    programs = [("nft --file ", firewall.packet_filter() + baseline)]
+    programs += [("dnsmasq --conf-file=", config) for config in firewall.resolvers()]
     if proxy := firewall.proxy():
-        steps += [_feed(proxy, "cat >/run/proxy.cfg"), "haproxy -D -f /run/proxy.cfg"]
+        programs += [("haproxy -D -f ", proxy)]
+    # As files, since a long allowlist does not fit in a command.
+    parcel, steps = Parcel(), []
+    for number, (command, config) in enumerate(programs):
+        path = f"/etc/guard-{number}.conf"
+        parcel.add_bytes(path, config.encode())
+        steps.append(command + path)
+    guard.deliver(parcel)
     done = guard.exec(" && ".join(steps), user=ROOT)
     if done.return_code:
         complaint = done.stderr.strip().partition("\n")[0]
@@ -71,12 +80,8 @@ def enforce(
 
 
 def switch(guard: Container, spec: EnvironmentSpec, policy: NetworkPolicy) -> None:
-    guard.exec_as_root(_feed(_select(spec, policy), "nft --file -"))
+    guard.exec_as_root(f"nft {shlex.quote(_select(spec, policy))}")
 
 
 def _select(spec: EnvironmentSpec, policy: NetworkPolicy) -> str:
     return rules.switch(list(spec.policies).index(policy))
-
-
-def _feed(text: str, command: str) -> str:
-    return f"printf %s {shlex.quote(text)} | {command}"
