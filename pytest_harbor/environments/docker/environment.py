@@ -18,7 +18,7 @@ from pytest_harbor.errors import TaskError, TrialError
 from pytest_harbor.tasks.network import NetworkPolicy
 
 if TYPE_CHECKING:
-    from pytest_harbor.environments.docker.firewall.guard import Guard
+    from pytest_harbor.environments.docker.guard import Guard
     from pytest_harbor.environments.docker.provider import DockerProvider
 
 PUBLIC = NetworkPolicy("public")

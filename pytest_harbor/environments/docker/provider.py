@@ -14,7 +14,7 @@ from pytest_harbor.errors import CannotRunError, ConfigError
 
 if TYPE_CHECKING:
     from pytest_harbor.environments.docker.compose.project import Projects
-    from pytest_harbor.environments.docker.firewall.guard import Firewall
+    from pytest_harbor.environments.docker.guard import Firewall
 
 
 class DockerProvider(Provider):
@@ -34,7 +34,7 @@ class DockerProvider(Provider):
 
     @cached_property
     def firewall(self) -> "Firewall":
-        from pytest_harbor.environments.docker.firewall.guard import Firewall
+        from pytest_harbor.environments.docker.guard import Firewall
 
         return Firewall()
 

@@ -12,7 +12,8 @@ from docker.types import IPAMPool
 from pytest_harbor.environments.docker.compose.model import Model, nested
 from pytest_harbor.environments.docker.compose.wiring import create_networks
 from pytest_harbor.environments.docker.environment import NO_NETWORK, DockerEnvironment
-from pytest_harbor.environments.docker.firewall.guard import RAW_SOCKETS, Guard, hold_namespace
+from pytest_harbor.environments.docker.guard import Guard, hold_namespace
+from pytest_harbor.environments.firewall.guard import RAW_SOCKETS
 from pytest_harbor.errors import TaskError
 from pytest_harbor.tasks.config import MAIN_SERVICE
 

@@ -9,7 +9,6 @@ from pytest_harbor.environments.docker.container import DockerContainer
 from pytest_harbor.environments.docker.engine import engine_faults
 from pytest_harbor.environments.docker.environment import DockerEnvironment
 from pytest_harbor.environments.firewall import guard, rules
-from pytest_harbor.environments.firewall.guard import RAW_SOCKETS as RAW_SOCKETS
 from pytest_harbor.tasks.network import NetworkPolicy
 
 _CONTAINER_SETTINGS = ("hostname", "domainname", "mac_address")
@@ -45,7 +44,7 @@ class Guard(DockerContainer):
     @property
     def membership(self) -> dict[str, Any]:
         """The settings of a container that lives behind this guard."""
-        return {"network_mode": f"container:{self.name}", "cap_drop": [RAW_SOCKETS]}
+        return {"network_mode": f"container:{self.name}", "cap_drop": [guard.RAW_SOCKETS]}
 
     def start(
         self,

@@ -1,1 +1,0 @@
-"""Enforces network policies from a container that the agent cannot enter."""
