@@ -150,6 +150,29 @@ class Flaky(Agent):
     assert " retry a__" in (project.job / "job.log").read_text()
 
 
+def test_a_verifier_that_the_provider_refuses_costs_no_agent_run(project):
+    separate = '[verifier]\nenvironment_mode = "separate"\nnetwork_mode = "no-network"\n'
+    project.task(files={TOML: separate})
+    project.write(
+        "picky.py",
+        """
+from pytest_harbor.environments.docker.provider import DockerProvider
+from pytest_harbor.errors import CannotRunError
+
+class Picky(DockerProvider):
+    def create(self, spec):
+        if any(policy.mode != "public" for policy in spec.policies):
+            raise CannotRunError("no policies here")
+        return super().create(spec)
+""",
+    )
+
+    project.run("--harbor-env=picky:Picky").assert_outcomes(skipped=1)
+
+    assert project.trials[0]["reason"] == "no policies here"
+    assert project.result["environment_setup"] is None
+
+
 def test_a_destroyed_container_costs_only_its_trial(project):
     project.task("a", {SOLVE: bash("rm -rf /usr /bin")})
     project.task("b", {DOCKERFILE: dockerfile('ENTRYPOINT ["sh", "-c", "echo no-config; exit 3"]')})

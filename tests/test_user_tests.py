@@ -98,7 +98,9 @@ def test_faulty_variants(project, variant):
     project.run(agent="absent").stdout.fnmatch_lines(["*not-installed: command not found"])
     assert project.trials[0]["status"] == "error"
 
-    project.run(agent="misspelt").stderr.fnmatch_lines(["*agents.misspelt?: skill: *"])
+    project.run(agent="misspelt").stderr.fnmatch_lines(
+        ["*agents.misspelt? has an unknown key*skill*"]
+    )
 
 
 def test_hooks_and_an_overridden_factory(project):

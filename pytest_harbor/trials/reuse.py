@@ -23,8 +23,7 @@ _WRITTEN_ANEW = ("config.json", "lock.json", "result.json")
 def fingerprint(trial: Trial, provider: Provider) -> str:
     """A hash of all that can change the trial's outcome, chance apart."""
     task, host, settings = trial.task, trial.host, trial.host.settings
-    verifiers = [startup.verifier_spec(task, host, step.verifier) for step in trial.steps]
-    specs = [startup.agent_spec(task, host, trial.agent.allowed_hosts), *filter(None, verifiers)]
+    specs = [startup.agent_spec(task, host, trial.agent.allowed_hosts), *trial.verifier_specs]
     verifier_envs = [step.verifier.env for step in trial.steps if trial.verify]
     inputs = [
         task.content_hash,

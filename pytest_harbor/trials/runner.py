@@ -62,6 +62,7 @@ class Runner:
             if fingerprint and self.reusable and number == 1:
                 kept = reuse.reuse(trial, self.reusable, fingerprint, result)
             if kept is None:
+                self._check_verifiers()
                 trial.log(f"attempt {number} started")
                 attempt.run()
         except BaseException as error:
@@ -74,6 +75,11 @@ class Runner:
         if raised and (isinstance(raised, KeyboardInterrupt) or not isinstance(fault, HarborError)):
             raise raised
         return outcome, fault
+
+    def _check_verifiers(self) -> None:
+        """One that the provider refuses should not be found out after the agent was paid for."""
+        for spec in self.trial.verifier_specs if self.trial.verify else ():
+            self.provider.create(spec).stop()
 
     def _outcome(self, attempt: Attempt, number: int) -> HarborResult:
         trial, result = self.trial, attempt.result

@@ -14,6 +14,7 @@ from pytest_harbor.results.trajectory import Trajectory
 from pytest_harbor.results.trial import TrialResult, now
 from pytest_harbor.tasks.step import Step
 from pytest_harbor.tasks.task import Task
+from pytest_harbor.trials.startup import verifier_spec
 
 
 class EnvironmentFactory(Protocol):
@@ -44,6 +45,12 @@ class Trial:
     @property
     def steps(self) -> tuple[Step, ...]:
         return self.task.steps if self.instruction is None else self.task.steps[:1]
+
+    @property
+    def verifier_specs(self) -> list[EnvironmentSpec]:
+        """Of the steps that have a separate verifier."""
+        specs = (verifier_spec(self.task, self.host, step.verifier) for step in self.steps)
+        return list(filter(None, specs))
 
     def check(self) -> None:
         """Raise now, and not after the agent has been paid for, if the task is broken."""
