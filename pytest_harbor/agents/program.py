@@ -23,7 +23,7 @@ from pytest_harbor.environments.container import Command
 from pytest_harbor.environments.packing import Parcel
 from pytest_harbor.environments.tools import Tool
 from pytest_harbor.errors import ConfigError, TaskError
-from pytest_harbor.results.trajectory import Trajectory, TrajectoryAgent
+from pytest_harbor.results.trajectory import STEPS_ARE_MISSING, Trajectory, TrajectoryAgent
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,10 @@ class ProgramAgent(Agent):
 
     def trajectory(self, context: AgentContext) -> Trajectory | None:
         agent = TrajectoryAgent(name=self.program, version=self.version, model_name=self.model)
-        return steps.trajectory(self.log(context), context.instruction, agent)
+        trajectory = steps.trajectory(self.log(context), context.instruction, agent)
+        if self._session and self._session.is_cut:
+            trajectory.extra = STEPS_ARE_MISSING
+        return trajectory
 
     def log(self, context: AgentContext) -> list[Event]:
         return self._session.events if self._session else []

@@ -35,6 +35,10 @@ class Session:
     def events(self) -> list[Event]:
         return [*self._events, *self._beyond_limit.values()]
 
+    @property
+    def is_cut(self) -> bool:
+        return self._size > limits.LOG_BYTES
+
     def run(self, container: Container, command: Command) -> int:
         """The exit code. A fault is raised as soon as it shows, with the program still running."""
         threading.Thread(target=self._listen, args=(container, command), daemon=True).start()
@@ -56,7 +60,7 @@ class Session:
 
     def _take(self, line: bytes, file: IO[bytes]) -> None:
         self._size += len(line)
-        if self._size > limits.LOG_BYTES:
+        if self.is_cut:
             self._take_only_ending(line)
             return
         file.write(self._context.variables.secrets.mask_bytes(line) + b"\n")

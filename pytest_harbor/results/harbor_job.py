@@ -175,7 +175,7 @@ def _trajectory_numbers(steps: list[Path]) -> dict[str, float]:
             trajectory = Trajectory.read(file)
         except ConfigError:
             return {}
-        if getattr(trajectory, "continued_trajectory_ref", None):
+        if not trajectory.is_whole:
             return {}
         totals = {key: totals.get(key, 0.0) + value for key, value in trajectory.numbers.items()}
     return totals

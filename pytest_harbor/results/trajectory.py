@@ -9,6 +9,9 @@ from pytest_harbor.results.model import Stored
 from pytest_harbor.results.outcome import total
 from pytest_harbor.results.trial import Usage
 
+#: The `extra` of a trajectory that was cut at a size limit.
+STEPS_ARE_MISSING = {"steps_are_missing": True}
+
 _SKILL_FILE = re.compile(r"([\w.-]+)/SKILL\.md")
 
 
@@ -70,6 +73,8 @@ class Trajectory(_Part):
     agent: TrajectoryAgent
     steps: list[TrajectoryStep]
     final_metrics: FinalMetrics | None = None
+    continued_trajectory_ref: str | None = None
+    extra: dict[str, Any] | None = None
 
     @classmethod
     def joined(cls, parts: list["Trajectory"]) -> "Trajectory | None":
@@ -78,7 +83,13 @@ class Trajectory(_Part):
             return next(iter(parts), None)
         steps = [step for part in parts for step in part.steps]
         renumbered = [step.model_copy(update={"step_id": n}) for n, step in enumerate(steps, 1)]
-        return cls(agent=parts[0].agent, steps=renumbered)
+        extra = None if all(part.is_whole for part in parts) else STEPS_ARE_MISSING
+        return cls(agent=parts[0].agent, steps=renumbered, extra=extra)
+
+    @property
+    def is_whole(self) -> bool:
+        is_cut = STEPS_ARE_MISSING.items() <= (self.extra or {}).items()
+        return not (is_cut or self.continued_trajectory_ref)
 
     @property
     def tool_calls(self) -> list[ToolCall]:
@@ -106,7 +117,7 @@ class Trajectory(_Part):
         def amount(name: str) -> Any:
             stated = getattr(self.final_metrics, f"total_{name}", None)
             parts = (getattr(step.metrics, name) for step in self.steps if step.metrics)
-            return total(parts) if stated is None else stated
+            return total(parts) if stated is None and self.is_whole else stated
 
         return Usage(
             n_input_tokens=amount("prompt_tokens"),
@@ -117,8 +128,8 @@ class Trajectory(_Part):
 
     @property
     def numbers(self) -> dict[str, float]:
-        """What gates can use beyond cost and tokens. Unknown if no turn is on record."""
-        if not self.turns:
+        """What gates can use beyond cost and tokens. Unknown unless all turns are on record."""
+        if not (self.turns and self.is_whole):
             return {}
         return {"tool_calls": len(self.tool_calls), "turns": self.turns}
 

@@ -146,3 +146,14 @@ def test_an_unknown_version_is_named(project, agents):
     run = project.run(agent="it")
     assert run.ret == pytest.ExitCode.USAGE_ERROR
     assert "@openai/codex@0.0.99" in run.stderr.str()
+
+
+def test_a_gate_does_not_pass_on_the_tool_calls_of_a_cut_log(project, agents):
+    project.write("conftest.py", "from pytest_harbor import limits\nlimits.LOG_BYTES = 30_000")
+    project.task(files={"instruction.md": "".join(shell(f"seq 100{n}") for n in range(8))})
+
+    run = agents.run(CLAUDE, "--harbor-gate=mean(tool_calls)<=7")
+
+    run.stdout.fnmatch_lines(["Gate mean(tool_calls)<=7: inconclusive"])
+    assert 0 < len(agents.calls) < 8
+    assert project.trials[0]["numbers"]["cost"] > 0
