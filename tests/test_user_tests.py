@@ -94,6 +94,20 @@ def test_ordinary():
     assert only_nop.ret == 0
 
 
+def test_a_misspelt_agent_in_a_marker_is_no_skip(project, variant):
+    project.write(
+        "test_own.py",
+        "import pytest\n"
+        "@pytest.mark.harbor('tasks/hello', agents=['mien'])\n"
+        "def test(harbor_result): pass",
+    )
+
+    run = project.run("test_own.py", agent="mine")
+
+    run.assert_outcomes(errors=1)
+    run.stdout.fnmatch_lines(["*test_own.py::test: there is no agent 'mien'*Did you mean mine?*"])
+
+
 def test_faulty_variants(project, variant):
     project.run(agent="absent").stdout.fnmatch_lines(["*not-installed: command not found"])
     assert project.trials[0]["status"] == "error"

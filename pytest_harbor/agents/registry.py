@@ -37,6 +37,24 @@ class Agents:
         kind, config = self._resolve(name)
         return kind(config, self._host)
 
+    def check_name(self, name: str) -> None:
+        """Refuse a misspelt name, without importing the agent or needing its variables."""
+        base = name.partition("@")[0]
+        if not (":" in base or base in self._variants or base in self._built_in):
+            raise self._unknown(base)
+
+    @cached_property
+    def _built_in(self) -> list[str]:
+        return loading.registered(ENTRY_POINTS)
+
+    def _unknown(self, name: str) -> ConfigError:
+        variants = ", ".join(self._variants) or "none"
+        return ConfigError(
+            f"there is no agent {name!r}. {choices(name, self._variants)} You can also give"
+            f" harbor:NAME, module:Class, or a variant from [tool.pytest-harbor.agents] in"
+            f" {self._file} (it has {variants})."
+        )
+
     def _resolve_anew(self, name: str) -> tuple[type[Agent], AgentConfig]:
         try:
             config = self._config(name)
@@ -101,11 +119,7 @@ class Agents:
             hint = choices(name.removeprefix("harbor:"))
             raise ConfigError(f"{name} cannot be loaded. {error}\n{hint}") from None
         if kind is None:
-            raise ConfigError(
-                f"there is no agent {name!r}. {choices(name, self._variants)} You can also give"
-                f" harbor:NAME or module:Class, or define [tool.pytest-harbor.agents.{name}] in"
-                f" {self._file}, which has: {', '.join(self._variants) or 'no variants'}."
-            )
+            raise self._unknown(name)
         if not (isinstance(kind, type) and issubclass(kind, Agent)) or inspect.isabstract(kind):
             raise ConfigError(f"{name} must subclass pytest_harbor.Agent and define run()")
         if inspect.iscoroutinefunction(kind.run):

@@ -128,6 +128,7 @@ def load_provider(host: Host) -> Provider:
         known = ", ".join(loading.registered(ENTRY_POINTS))
         raise ConfigError(
             f"--harbor-env={name} is not a provider. Choose {known},"
-            " or module:Class for a subclass of pytest_harbor.Provider."
+            " or module:Class for a subclass of pytest_harbor.Provider. docker covers Podman too,"
+            " and a hosted sandbox is named as in harbor:daytona."
         )
     return provider(host)

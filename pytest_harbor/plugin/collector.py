@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from pytest_harbor.errors import TaskWarning
+from pytest_harbor.errors import HarborError, TaskWarning
 from pytest_harbor.plugin.marker import Marker
 from pytest_harbor.plugin.outcomes import require_pass
 from pytest_harbor.plugin.run import Run
@@ -110,6 +110,11 @@ class Collector:
         if _SLOT not in metafunc.fixturenames:
             return
         settings, marker = self._run.settings, Marker.of(metafunc.definition)
+        try:  # Or a test with a misspelt agent would be skipped for good.
+            for name in marker.agents or ():
+                self._run.agents.check_name(name)
+        except HarborError as error:
+            pytest.fail(f"{metafunc.definition.nodeid}: {error}", pytrace=False)
         named = bool(metafunc.config.getoption("harbor_agents"))
         agents = marker.chosen_agents(settings.agents, named_in_option=named)
         runs_no_agent = settings.regrade or settings.audit

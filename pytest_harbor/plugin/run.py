@@ -33,7 +33,7 @@ class Run:
         #: For the tasks of datasets: from where they appear to where they are.
         self.fetched: dict[Path, Path] = {}
         self._load_task = cache(Task.load)
-        self._agents = Agents(self.host)
+        self.agents = Agents(self.host)
         reuse, regrade = settings.reuse, settings.regrade
         self.reusable = EarlierJob(reuse, "--harbor-reuse") if reuse else None
         self.regraded = EarlierJob(regrade, "--harbor-regrade") if regrade else None
@@ -52,7 +52,7 @@ class Run:
         if self.settings.audit:  # Its checks make their agents; the plan needs only the name.
             return Nop(AgentConfig(name=name, agent=name), self.host)
         try:
-            return self._agents.create(name)
+            return self.agents.create(name)
         except TypeError as error:
             raise ConfigError(
                 f"the agent {name} cannot be made as (config, host): {error}"
