@@ -4,7 +4,7 @@ import pytest
 
 from cases import TEST, passes_if
 from pytest_harbor.errors import ConfigError
-from pytest_harbor.plugin.job_file import JobFile
+from pytest_harbor.tasks.job_file import JobFile
 from repositories import Repository, collected
 
 LIST = ("--harbor-config=job.yaml", "--collect-only", "-q")

@@ -14,11 +14,11 @@ import pytest
 
 from pytest_harbor.errors import ConfigError
 from pytest_harbor.plugin import job_settings
-from pytest_harbor.plugin.job_file import JobFile
 from pytest_harbor.plugin.shield import COLLECT_TASK, SealedFolder
 from pytest_harbor.settings import Settings
 from pytest_harbor.tasks.datasets.sources import Dataset, Source, fetch
 from pytest_harbor.tasks.discovery import CONFIG_FILE
+from pytest_harbor.tasks.job_file import JobFile
 from pytest_harbor.text import printable
 
 FOLDER = "harbor-datasets"

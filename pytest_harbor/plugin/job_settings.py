@@ -12,9 +12,9 @@ from pytest_harbor import limits, loading
 from pytest_harbor.agents.registry import ENTRY_POINTS as AGENTS
 from pytest_harbor.environments.base import ENTRY_POINTS as PROVIDERS
 from pytest_harbor.errors import ConfigError, TaskError
-from pytest_harbor.plugin.job_file import JobAgent, JobDataset, JobEnvironment, JobFile
 from pytest_harbor.tasks.datasets.sources import Source
 from pytest_harbor.tasks.files import read_text
+from pytest_harbor.tasks.job_file import JobAgent, JobDataset, JobEnvironment, JobFile
 
 _CONNECTION = {"base_url", "model_api_key_name", "model_api_format"}
 
