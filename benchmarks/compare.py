@@ -1,8 +1,9 @@
-"""Time pytest-harbor beside other runners on a one-line task: whole process, images warm.
+"""Time pytest-harbor beside other runners with the oracle: whole process, images warm.
 
 Harbor and inspect-harbor need Python 3.12, so give each a virtual environment of its own:
 
     python benchmarks/compare.py --harbor ~/harbor-venv/bin/harbor
+    python benchmarks/compare.py --scenarios --trials 1 --tasks example_tasks/*
 """
 
 import argparse
@@ -35,7 +36,8 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("--harbor", type=program, default="harbor", help="Harbor's command")
     add("--inspect", type=program, help="Inspect's command, to time inspect-harbor too")
-    add("--scenarios", nargs="+", choices=SCENARIOS, default=list(SCENARIOS))
+    add("--scenarios", nargs="*", choices=SCENARIOS, default=list(SCENARIOS))
+    add("--tasks", nargs="+", type=Path, default=[], help="task folders to time as well")
     add("--trials", nargs="+", type=int, default=[1, 48], help="trial counts (default: 1 48)")
     add("--workers", type=int, default=4, help="for pytest-harbor and docker-py (default: 4)")
     add(
@@ -49,8 +51,12 @@ def parse_options() -> argparse.Namespace:
     return parser.parse_args()
 
 
+class DidNotPass(Exception):
+    pass
+
+
 def time_run(runner: Runner, task: Path, trials: int, concurrency: int) -> float:
-    """Return the seconds of one whole process, or exit unless each of its trials scored 1."""
+    """Return the seconds of one whole process, or raise unless each of its trials scored 1."""
     run = Run(task, trials, concurrency, output=Path(tempfile.mkdtemp(dir=task.parent)) / "output")
     started = time.perf_counter()
     process = subprocess.run(
@@ -64,11 +70,25 @@ def time_run(runner: Runner, task: Path, trials: int, concurrency: int) -> float
     seconds = time.perf_counter() - started
     rewards = runner.rewards(run)
     if process.returncode or rewards != [1] * trials:
-        sys.exit(f"{process.stdout}\n{runner.name}: expected {trials} rewards of 1, got {rewards}")
+        raise DidNotPass(f"{process.stdout[-2000:]}\n{runner.name}, {task.name}: got {rewards}")
     print(
         f"{task.name}, {runner.name}, {trials} at {concurrency}: {seconds:.2f} s", file=sys.stderr
     )
     return seconds
+
+
+def warm_up(runner: Runner, task: Path) -> bool:
+    """Build the images and the bytecode. False if the runner cannot pass the task."""
+    if isinstance(runner, BareDocker) and task.name != "one-line":
+        return False
+    try:
+        time_run(runner, task, trials=1, concurrency=1)
+    except DidNotPass as failure:
+        if not isinstance(runner, InspectHarbor):
+            raise
+        print(failure, file=sys.stderr)
+        return False
+    return True
 
 
 def best_time(runner: Runner, task: Path, trials: int, repeat: int) -> tuple[float, int]:
@@ -102,11 +122,11 @@ def main() -> None:
         "|---|--:|---|--:|--:|--:|",
     ]
     with tempfile.TemporaryDirectory() as folder:
-        for scenario in options.scenarios:
-            task = write_task(Path(folder), scenario)
-            able = [runner for runner in runners if scenario in runner.scenarios]
-            for runner in able:
-                time_run(runner, task, trials=1, concurrency=1)  # Warms images and bytecode.
+        tasks = [write_task(Path(folder), scenario) for scenario in options.scenarios]
+        tasks += [Path(shutil.copytree(task, Path(folder, task.name))) for task in options.tasks]
+        for task in tasks:
+            able = [runner for runner in runners if warm_up(runner, task)]
+            table += [f"| {task.name} | | {r.name} | | | |" for r in runners if r not in able]
             for trials in options.trials:
                 table += table_rows(able, task, trials, options.repeat)
     print("\n".join(table))

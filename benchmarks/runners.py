@@ -6,8 +6,6 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
 
-from scenarios import SCENARIOS
-
 
 @dataclass(frozen=True)
 class Run:
@@ -20,7 +18,6 @@ class Run:
 class Runner(ABC):
     name: str
     concurrency: list[int]
-    scenarios = tuple(SCENARIOS)
 
     @abstractmethod
     def command(self, run: Run) -> list[str]: ...
@@ -29,7 +26,8 @@ class Runner(ABC):
         """Read a job folder in Harbor's layout."""
         results = [json.loads(path.read_text()) for path in run.output.glob("*/*/result.json")]
         verdicts = [result.get("verifier_result") for result in results]
-        return [verdict["rewards"]["reward"] for verdict in verdicts if verdict]
+        rewards = [verdict["rewards"] for verdict in verdicts if verdict]
+        return [each.get("reward", min(each.values())) for each in rewards]
 
 
 @dataclass
@@ -68,7 +66,6 @@ class InspectHarbor(Runner):
     program: str
     concurrency: list[int]
     name = "inspect-harbor"
-    scenarios = ("one-line",)
 
     def command(self, run: Run) -> list[str]:
         return [
@@ -91,7 +88,6 @@ class InspectHarbor(Runner):
 class BareDocker(Runner):
     concurrency: list[int]
     name = "bare docker-py"
-    scenarios = ("one-line",)
 
     def command(self, run: Run) -> list[str]:
         script = Path(__file__).resolve().with_name("bare_docker.py")
