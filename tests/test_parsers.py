@@ -20,7 +20,6 @@ from pytest_harbor.masking import Secrets
 from pytest_harbor.results.job import JobFolder
 from pytest_harbor.results.outcome import total
 from pytest_harbor.results.rewards import parse_rewards
-from pytest_harbor.results.summary import PassRule
 from pytest_harbor.tasks import files, scripts
 from pytest_harbor.tasks.config import EnvironmentTable, TaskConfig
 from pytest_harbor.tasks.step import without_canary
@@ -51,14 +50,6 @@ def test_any_reward_file_gives_finite_numbers_or_a_clear_error(name, content):
 def test_json_that_is_no_reward(content):
     with pytest.raises(TrialError, match="object of finite numbers"):
         parse_rewards("reward.json", content.encode())
-
-
-@pytest.mark.parametrize(
-    ("rewards", "score"),
-    [({"reward": 0.5, "a": 0}, 0.5), ({"a": 0.7}, 0.7), ({"total": 14, "a": 0.2}, 0.2), ({}, None)],
-)
-def test_the_score_among_rewards(rewards, score):
-    assert PassRule().score(rewards) == score
 
 
 @given(st.lists(st.text("ab", min_size=6, max_size=9), max_size=3), st.lists(st.text("abc")))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from pytest_harbor.results.merging import merge
 from pytest_harbor.results.sources import load_summary
 
 JOBS = sorted(Path(__file__).with_name("stored_jobs").iterdir())
@@ -25,3 +26,12 @@ def test_every_stored_fact_is_read(job, finished, tmp_path):
     for was, now in zip(stored.pop("trials"), read["trials"], strict=True):
         assert was.items() <= now.items()
     assert stored.items() <= read.items()
+
+
+@pytest.mark.parametrize("job", JOBS, ids=lambda job: job.name)
+def test_a_stored_trial_and_its_reused_copy_count_once(job):
+    stored = load_summary(job)
+    copies = [trial.model_copy(update={"reused": True}) for trial in stored.trials]
+    later = stored.model_copy(update={"job_id": "later", "trials": copies})
+
+    assert len(merge([stored, later]).trials) == len(stored.trials)

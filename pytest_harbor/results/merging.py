@@ -63,7 +63,9 @@ def _distinct_runs(recorded: list[_Recorded]) -> list[TrialRecord]:
     for job, trial in sorted(recorded, key=lambda pair: (pair[1].reused, pair[0].job_id)):
         if trial.status == "unrun":
             continue
-        other_job, other = runs.setdefault(trial.run_id or (job.job_id, trial.number), (job, trial))
+        # Without a run id, a reused trial is known by its source's duration, to the microsecond.
+        run = trial.run_id or (trial.duration or job.job_id, trial.number)
+        other_job, other = runs.setdefault(run, (job, trial))
         if (other.status, other.rewards) != (trial.status, trial.rewards):
             raise ConfigError(
                 f"the jobs {other_job.job_name} and {job.job_name} grade the same run of"
