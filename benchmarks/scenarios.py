@@ -9,7 +9,9 @@ ONE_LINE = {
     "instruction.md": "Write `done` to /tmp/answer.txt.\n",
     "environment/Dockerfile": f"FROM {BASE_IMAGE}\n",
     "solution/solve.sh": "#!/bin/bash\necho done >/tmp/answer.txt\n",
-    "tests/test.sh": "#!/bin/bash\ngrep -cx done /tmp/answer.txt >/logs/verifier/reward.txt\n",
+    "tests/test.sh": (
+        "#!/bin/bash\ngrep -qsx done /tmp/answer.txt\necho $((! $?)) >/logs/verifier/reward.txt\n"
+    ),
 }
 
 # With init, the sidecar stops when asked to, and so holds up no runner's teardown.
