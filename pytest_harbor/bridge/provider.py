@@ -19,12 +19,13 @@ from pytest_harbor.bridge.container import HarborContainer
 from pytest_harbor.bridge.keys import note_keys
 from pytest_harbor.bridge.loop import Loop
 from pytest_harbor.environments.base import Environment, Host, Provider
-from pytest_harbor.environments.container import Container
+from pytest_harbor.environments.container import ROOT, Command, Container, Sink
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.errors import (
     BuildError,
     CannotRunError,
     ConfigError,
+    ContainerDiedError,
     EngineError,
     EnvironmentStartTimeoutError,
     TaskError,
@@ -37,6 +38,7 @@ from pytest_harbor.text import tail
 _ENTRYPOINT = re.compile(rb"^\s*ENTRYPOINT\s", re.IGNORECASE | re.MULTILINE)
 # Harbor's Docker and Podman providers have no error class for this.
 _FAILED_BUILD = " build. Return code: "
+_NO_USER = 67
 
 
 class HarborProvider(Provider):
@@ -141,6 +143,20 @@ class HarborEnvironment(HarborContainer, Environment):
             raise CannotRunError("on Harbor's providers, an image needs bash, tar and coreutils")
         if self.spec.table.workdir:
             self._as_root(f"mkdir -p {shlex.quote(self.workdir)}")
+
+    def run_command(self, command: Command, stdout: Sink, stderr: Sink) -> int:
+        try:
+            return super().run_command(command, stdout, stderr)
+        except ContainerDiedError:
+            if command.user and self._lacks_user(command.user):
+                raise self.spec.missing_user(command.user) from None
+            raise
+
+    def _lacks_user(self, user: str) -> bool:
+        """Each provider has its own words for that, so the container is asked."""
+        name = user.partition(":")[0]
+        script = f"id -- {shlex.quote(name)} || exit {_NO_USER}"
+        return not name.isdigit() and self._exec(script, ROOT).return_code == _NO_USER
 
     def stop(self) -> None:
         try:

@@ -149,5 +149,5 @@ def _header(path: str, file: File) -> tarfile.TarInfo:
 
 def _with_names(container: Container, names: Iterable[str], end: str, script: str) -> None:
     """Through a file, since there can be more names than a command line holds."""
-    container.write_file(_NAMES, "".join(name + end for name in names).encode())
+    container.replace_file(_NAMES, "".join(name + end for name in names).encode())
     container.exec_as_root(f"{{ {script}; }} && rm {_NAMES}")

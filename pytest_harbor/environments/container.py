@@ -74,6 +74,11 @@ class Container(ABC):
         timeout_sec: float | None = None,
     ) -> ExecResult:
         """Run a shell command. At its timeout, all that it started is killed, which takes bash."""
+        if not isinstance(command, str):
+            raise TypeError(
+                f"exec takes the command as one string, not {type(command).__name__};"
+                " shlex.join makes one from a list"
+            )
         out, err = _Capture(), _Capture()
         mark = 1 + uuid.uuid4().int % (marks.AGENT_MARK - 1)
         script = command if timeout_sec is None else marks.as_command(mark) + command
@@ -120,14 +125,31 @@ class Container(ABC):
             self.put_archive(archive)
 
     def write_file(self, target_path: str, content: bytes, mode: int = 0o644) -> None:
+        if self._is_folder(target_path):
+            raise IsADirectoryError(f"{target_path} is a folder; give the path of a file")
+        self.replace_file(target_path, content, mode)
+
+    def replace_file(self, path: str, content: bytes, mode: int = 0o644) -> None:
+        """For a path of our own. It does not look first, so even a folder may be replaced."""
         parcel = Parcel()
-        parcel.add_bytes(self.absolute(target_path), content, mode)
+        parcel.add_bytes(self.absolute(path), content, mode)
         self.deliver(parcel)
 
     def upload_file(self, source_path: Path | str, target_path: str) -> None:
+        source = Path(source_path)
+        if source.is_dir():
+            raise IsADirectoryError(f"{source} is a folder; use upload_dir")
         parcel = Parcel()
-        parcel.add_path(self.absolute(target_path), Path(source_path).resolve())
+        parcel.add_path(self.destination(target_path, source.name), source.resolve())
         self.deliver(parcel)
+
+    def destination(self, target: str, name: str) -> str:
+        """Where `cp` would put a file called `name`: at `target`, or in it if that is a folder."""
+        if self._is_folder(target):
+            target = posixpath.join(target, name)
+            if self._is_folder(target):
+                raise IsADirectoryError(f"{target} is a folder, which a file cannot replace")
+        return self.absolute(target)
 
     def upload_dir(self, source_dir: Path | str, target_dir: str) -> None:
         """Merge the content of `source_dir` into `target_dir`."""
@@ -146,14 +168,9 @@ class Container(ABC):
 
     def download(self, source: str, download: Download) -> PurePosixPath:
         """Fetch a file or folder. A link is followed inside the container, to the path returned."""
-        path = self.absolute(source)
-        for _ in range(_MOST_LINKS):
-            with self._open(path) as (top, archive):
-                if not top.issym():
-                    download.unpack(top, archive)
-                    return PurePosixPath(path)
-            path = posixpath.normpath(posixpath.join(posixpath.dirname(path), top.linkname))
-        raise FileNotFoundError(source)
+        with self._follow(source) as (path, top, archive):
+            download.unpack(top, archive)
+            return PurePosixPath(path)
 
     @contextmanager
     def open_file(self, path: str) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
@@ -174,6 +191,27 @@ class Container(ABC):
                 f'[ -z "$(ls -A {folder})" ]',
             ]
         self.exec_as_root(" && ".join(steps))
+
+    def _is_folder(self, path: str) -> bool:
+        """Told from the start of an archive, since a sidecar need not have a shell."""
+        if path.endswith("/"):
+            return True
+        try:
+            with self._follow(path) as (_, top, _):
+                return top.isdir()
+        except FileNotFoundError:
+            return False
+
+    @contextmanager
+    def _follow(self, source: str) -> Iterator[tuple[str, tarfile.TarInfo, tarfile.TarFile]]:
+        path = self.absolute(source)
+        for _ in range(_MOST_LINKS):
+            with self._open(path) as (top, archive):
+                if not top.issym():
+                    yield path, top, archive
+                    return
+            path = posixpath.normpath(posixpath.join(posixpath.dirname(path), top.linkname))
+        raise FileNotFoundError(source)
 
     @contextmanager
     def _open(self, path: str) -> Iterator[tuple[tarfile.TarInfo, tarfile.TarFile]]:

@@ -11,7 +11,7 @@ import pytest
 from cases import COMPOSE, SOLVE, bash
 from docker_tasks import check_shared_memory
 from project import docker, wait_until
-from provider_suite import Conformance, Trials, require_testbed
+from provider_suite import OWN_ADDRESS, Conformance, Trials, require_testbed
 from pytest_harbor.environments.conformance import Rig
 
 TCP = "tcp://127.0.0.1:2376"
@@ -63,7 +63,7 @@ class Remote(Conformance, Trials):
     @pytest.fixture(scope="class")
     @staticmethod
     def rig(_chosen, tmp_path_factory):
-        with Rig(tmp_path_factory.mktemp("rig"), "docker") as rig:
+        with Rig(tmp_path_factory.mktemp("rig"), "docker", own_address=OWN_ADDRESS) as rig:
             yield rig
 
     def containers(self):
@@ -113,6 +113,18 @@ def test_tls_by_variables_ignores_the_settings_for_the_web(project, monkeypatch)
     project.task()
 
     project.run().assert_outcomes(passed=1)
+
+
+@pytest.mark.parametrize("variables", [{}, {"DOCKER_TLS_VERIFY": "1", "DOCKER_CERT_PATH": "typo"}])
+def test_wrong_tls_variables_are_named(project, monkeypatch, variables):
+    for name, value in {"DOCKER_HOST": TCP, **variables}.items():
+        monkeypatch.setenv(name, value)
+    project.task()
+
+    run = project.run()
+
+    assert run.ret == pytest.ExitCode.USAGE_ERROR
+    run.stderr.fnmatch_lines(["*DOCKER_TLS_VERIFY=1*DOCKER_CERT_PATH*"])
 
 
 def test_ssh_by_the_current_context(project, monkeypatch):

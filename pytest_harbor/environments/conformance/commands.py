@@ -3,7 +3,7 @@
 from pytest_harbor.environments import marks
 from pytest_harbor.environments.conformance.rig import Rig, output, raises
 from pytest_harbor.environments.container import ExecResult
-from pytest_harbor.errors import ExecTimeoutError
+from pytest_harbor.errors import ContainerDiedError, ExecTimeoutError
 
 
 def check_streams_and_exit_code_are_kept_apart(rig: Rig) -> None:
@@ -37,6 +37,15 @@ def check_a_user_is_a_name_or_a_number(rig: Rig) -> None:
     assert output(rig.env, "id -u") == "0"
     assert output(rig.env, "id -u; echo $HOME $FROM_IMAGE", "guest") == "1234\n/home/guest image"
     assert output(rig.env, "id -un", "1234") == "guest"
+
+
+def check_a_missing_user_is_an_error_and_no_exit_code(rig: Rig) -> None:
+    try:
+        outcome = str(rig.env.exec(":", user="zed"))
+    except ContainerDiedError as error:
+        outcome = str(error)
+    expected = str(rig.env.spec.missing_user("zed"))
+    assert outcome == expected, f"run_command should raise spec.missing_user(name), not {outcome}"
 
 
 def check_a_server_outlives_its_command(rig: Rig) -> None:

@@ -12,6 +12,20 @@ def check_a_file_makes_the_round_trip(rig: Rig) -> None:
     assert (here / "new/back").read_bytes() == content
 
 
+def check_a_file_never_replaces_a_folder(rig: Rig) -> None:
+    here, there = rig.scratch(), rig.remote()
+    output(rig.env, f"mkdir -p {there}/kept; ln -s {there} {there}.link")
+    for name, target in {"a": there, "b": f"{there}/", "c": f"{there}.link"}.items():
+        (here / name).touch()
+        rig.env.upload_file(here / name, target)
+    (here / "kept").touch()
+    with raises(IsADirectoryError):
+        rig.env.upload_file(here / "kept", there)
+    with raises(IsADirectoryError):
+        rig.env.write_file(there, b"")
+    assert output(rig.env, f"ls -p {there}").split() == ["a", "b", "c", "kept/"]
+
+
 def check_an_uploaded_folder_is_merged_and_belongs_to_root(rig: Rig) -> None:
     here, there = rig.scratch(), rig.remote()
     (here / "empty").mkdir()

@@ -42,6 +42,11 @@ def no_answer(cause: str) -> ConfigError:
             "Start that engine, or unset or correct DOCKER_HOST, which takes unix:///PATH,"
             " tcp://HOST:PORT or ssh://HOST."
         )
+        if os.environ["DOCKER_HOST"].startswith(("tcp://", "https://")):
+            fix += (
+                " An engine with TLS needs DOCKER_TLS_VERIFY=1, and DOCKER_CERT_PATH set to the"
+                " folder of its ca.pem and your cert.pem and key.pem."
+            )
     elif named():
         fix = "Start that engine, or choose another with `docker context use` or DOCKER_CONTEXT."
     else:
