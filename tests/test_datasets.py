@@ -1,8 +1,11 @@
+import base64
 import functools
 import json
+import os
 import shutil
+import subprocess
 import threading
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from hypothesis import given
@@ -123,6 +126,59 @@ def test_a_pointer_never_stands_in_for_a_file_of_git_lfs(project, repo, tmp_path
         names(repo.url, project.path)
 
 
+class GitServer(BaseHTTPRequestHandler):
+    """Git's own CGI program, behind the server's `login`."""
+
+    def do_GET(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if self.headers["Authorization"] != f"Basic {base64.b64encode(self.server.login).decode()}":
+            self.wfile.write(b"HTTP/1.0 401 Who\r\nWWW-Authenticate: Basic\r\n\r\n")
+            return
+        path, _, query = self.path.partition("?")
+        request = {
+            "PATH": os.environ["PATH"],
+            "GIT_HTTP_EXPORT_ALL": "1",
+            "GIT_PROTOCOL": self.headers.get("Git-Protocol", ""),
+            "PATH_TRANSLATED": f"{self.server.root}{path}",
+            "QUERY_STRING": query,
+            "REQUEST_METHOD": self.command,
+            "CONTENT_TYPE": self.headers.get("Content-Type", ""),
+        }
+        reply = subprocess.check_output(["git", "http-backend"], input=body, env=request)
+        self.wfile.write(b"HTTP/1.0 200 OK\r\n" + reply)
+
+    def do_POST(self):
+        self.do_GET()
+
+
+@pytest.mark.parametrize(
+    ("given", "stored", "login"),
+    [
+        ("bob:made-up%2F$x", "stale", b"bob:made-up/$x"),
+        ("made-up", None, b"made-up:"),
+        (":made-up", None, b"git:made-up"),
+        ("bob", "made-up", b"bob:made-up"),
+    ],
+)
+def test_a_login_reaches_the_server_and_no_command_line(
+    project, repo, monkeypatch, given, stored, login
+):
+    repo.add("tasks/one")
+    commands = project.path / "commands"
+    monkeypatch.setenv("GIT_TRACE", str(commands))
+    with ThreadingHTTPServer(("127.0.0.1", 0), GitServer) as server:
+        server.login, server.root = login, repo.path.parent
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        host = f"127.0.0.1:{server.server_port}"
+        if stored:
+            project.write(".gitconfig", "[credential]\nhelper = store\n")
+            project.write(".git-credentials", f"http://bob:{stored}@{host}\n")
+        assert names(f"http://{given}@{host}/bench.git#tasks", project.path) == ["one"]
+        server.shutdown()
+    assert "remote-http" in commands.read_text()
+    assert "made-up" not in commands.read_text()
+
+
 @pytest.fixture
 def registry(project, repo):
     old = repo.add("sets/one", files={SOLVE: bash("true")})
@@ -167,8 +223,10 @@ def test_a_registry_on_a_server_cannot_name_local_folders(project, registry):
         with pytest.raises(ConfigError, match=r"^http://127.*names folders of this machine"):
             names("local", project.path, url)
         with pytest.raises(ConfigError, match="404") as failure:
-            names("greet", project.path, url + ".gone")
+            names("greet", project.path, url + ".gone?token=password")
         assert "password" not in str(failure.value)
+        with pytest.raises(ConfigError, match=r"registry\.json has no greet@2"):
+            names("greet@2", project.path, url + "?token=password")
         server.shutdown()
 
 

@@ -8,6 +8,7 @@ import subprocess
 import time
 from collections.abc import Collection
 from pathlib import Path
+from urllib.parse import unquote
 
 from filelock import FileLock
 from platformdirs import user_cache_path
@@ -17,6 +18,8 @@ from pytest_harbor.text import tail
 
 _COMMIT = re.compile(r"[0-9a-f]{40}", re.IGNORECASE)
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
+_LOGIN = re.compile(r"(https?://)([^/:]*)(?::([^/]*))?@([^/]*)", re.IGNORECASE)
+_USER, _PASSWORD = "PYTEST_HARBOR_GIT_USER", "PYTEST_HARBOR_GIT_PASSWORD"
 _SETTINGS = (
     "core.hooksPath=/dev/null",
     "core.autocrlf=false",
@@ -109,17 +112,34 @@ def _fetch(url: str, commit: str, folders: list[str], target: Path) -> None:
     shutil.rmtree(target / ".git")
 
 
+def _login(url: str) -> tuple[str, list[str], dict[str, str]]:
+    """The URL, options and variables with which git logs in. Anyone can read a command line."""
+    if not (match := _LOGIN.match(url)):
+        return url, [], {}
+    scheme, user, password, host = match.groups(default="")
+    section = f"credential.{scheme}{host}"
+    options = [f"--config-env={section}.username={_USER}"]
+    if password:  # Otherwise the user's own helpers may know it, and are asked first.
+        options += ["-c", f"{section}.helper="]
+    options += ["-c", f"{section}.helper=!printf 'password=%s\\n' \"${_PASSWORD}\"; :"]
+    # git sends no login without a name, and a host that takes a token alone accepts any.
+    variables = {_USER: unquote(user) or "git", _PASSWORD: unquote(password)}
+    return scheme + host + url[match.end() :], options, variables
+
+
 def _git(url: str, *arguments: str, given: str = "") -> str:
     env = {name: value for name, value in os.environ.items() if not _OWN_REPOSITORY.fullmatch(name)}
     env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
     env.pop("GIT_LFS_SKIP_SMUDGE", None)
-    command = ["git", *(word for each in _SETTINGS for word in ("-c", each)), *arguments]
+    bare, options, login = _login(url)
+    options += [word for each in _SETTINGS for word in ("-c", each)]
+    command = ["git", *options, *(bare if word == url else word for word in arguments)]
     try:
-        done = subprocess.run(command, input=given.encode(), capture_output=True, env=env)
+        done = subprocess.run(command, input=given.encode(), capture_output=True, env=env | login)
     except FileNotFoundError:
         raise ConfigError("a dataset is fetched with git, which is not installed") from None
     if done.returncode:
-        problem = f"git could not fetch {url}:\n{tail(done.stderr)}"
+        problem = f"git could not fetch {bare}:\n{tail(done.stderr)}"
         if b"git-lfs" in done.stderr and not shutil.which("git-lfs"):
             problem += "\nIt keeps files in Git LFS; install git-lfs."
         raise ConfigError(without_credentials(problem))

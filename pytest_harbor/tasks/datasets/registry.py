@@ -32,7 +32,7 @@ class Listing(BaseModel):
 def look_up(registry: str, name: str, version: str | None, base: Path) -> Listing:
     """`registry` is a URL, or a path from `base`. With no version: `head`, else the highest."""
     is_remote = bool(re.match(r"https?://", registry))
-    shown = without_credentials(registry)
+    shown = _without_secrets(registry)
     try:
         content = _download(registry) if is_remote else _read(base / registry)
         if len(content) > _MOST_BYTES:
@@ -43,7 +43,7 @@ def look_up(registry: str, name: str, version: str | None, base: Path) -> Listin
         where = ".".join(map(str, first["loc"])) or "the file"
         raise ConfigError(f"{shown} is not a registry.json: {where}: {first['msg']}") from None
     except (OSError, UnicodeError) as error:
-        raise ConfigError(without_credentials(f"{shown} cannot be read: {error}")) from None
+        raise ConfigError(f"{shown} cannot be read: {_without_secrets(str(error))}") from None
     versions = {each.version: each for each in listings if each.name == name}
     if not versions:
         known = ", ".join(sorted({each.name for each in listings})[:50])
@@ -54,6 +54,11 @@ def look_up(registry: str, name: str, version: str | None, base: Path) -> Listin
     if is_remote and not all(task.git_url for task in versions[version].tasks):
         raise ConfigError(f"{shown} is remote, but {name}@{version} names folders of this machine")
     return versions[version]
+
+
+def _without_secrets(text: str) -> str:
+    """A URL's query often holds a token or a signature."""
+    return re.sub(r"\?\S+", "", without_credentials(text))
 
 
 def _rank(version: str) -> tuple[int, Version, str]:
