@@ -154,6 +154,10 @@ def load(folder, toml, **case):
         ("[enviroment]\nallow_internet = false", "looks like a network setting"),
         ('[agent]\nallowed_hosts = ["a.example"]', 'needs network_mode = "allowlist"'),
         ('[agent]\nnetwork_mode = "allowlist"\nallowed_hosts = ["a.example:80"]', "leave out"),
+        (
+            '[agent]\nnetwork_mode = "allowlist"\nallowed_hosts = ["10.99.0.1/24"]',
+            "host bits set; write 10.99.0.0/24",
+        ),
         ('[environment]\nmemory = "2GB"', "followed by G, M or K"),
         ('[environment]\nmemory = "2G"\nmemory_mb = 1', "disagree"),
         ('artifacts = [{source = "/a", destination = "../b"}]', "relative path"),

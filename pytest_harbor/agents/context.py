@@ -74,6 +74,11 @@ class AgentContext:
         cost_usd: float | None = None,
     ) -> None:
         """Add one turn, with at most one tool call, to the trajectory."""
+        if not isinstance(arguments, Mapping | None):
+            raise TypeError(
+                'record takes `arguments` as a mapping, such as {"command": "ls"},'
+                f" not {type(arguments).__name__}"
+            )
         if not self.recorded:
             self.recorded.append(TrajectoryStep(step_id=1, source="user", message=self.instruction))
         number = len(self.recorded) + 1

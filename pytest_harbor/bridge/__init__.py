@@ -9,8 +9,8 @@ PREFIX = "harbor:"
 
 if find_spec("harbor") is None:
     raise ConfigError(
-        "Harbor's agents and providers need the harbor extra, on Python 3.12 or later:"
-        " pip install 'pytest-harbor[harbor]'"
+        "Harbor's agents and providers need the harbor extra, on Python 3.12 or later. Install"
+        " it from where pytest-harbor came from, as in pip install '/path/to/pytest-harbor[harbor]'"
     )
 
 os.environ["HARBOR_TELEMETRY"] = "0"

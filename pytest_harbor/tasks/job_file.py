@@ -2,11 +2,12 @@
 # ruff: noqa: RUF012  (pydantic copies defaults)
 
 import json
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 import yaml
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from pytest_harbor import limits
 from pytest_harbor.errors import ConfigError, TaskError
@@ -85,6 +86,13 @@ class JobDataset(_Section):
     exclude_task_names: list[str] = []
     n_tasks: Count | None = None
 
+    @field_validator("version", mode="before")
+    @classmethod
+    def _refuse_fraction(cls, version: object) -> object:
+        if isinstance(version, float):
+            raise ValueError("put it in quotes, since 1.10 and 1.1 are the same number")
+        return version
+
     @model_validator(mode="after")
     def _check(self) -> "JobDataset":
         if bool(self.name) == bool(self.path or self.repo):
@@ -138,7 +146,10 @@ class JobFile(_Section):
     def read(cls, path: Path) -> "JobFile":
         try:
             text = read_text(path, limits.TASK_TOML_BYTES)
-            content = json.loads(text) if path.suffix.lower() == ".json" else yaml.safe_load(text)
+            if path.suffix.lower() == ".json":
+                content = json.loads(text, object_pairs_hook=_json_table)
+            else:
+                content = yaml.load(text, _Loader)
             if not isinstance(content, dict):
                 raise TaskError(f"{path} must hold a table of keys, such as agents and datasets")
             job = validate(cls, _without_orchestrator(content), path)
@@ -152,6 +163,29 @@ class JobFile(_Section):
                 " Correct or remove them; docs/from-harbor.md says what to use instead."
             )
         return job
+
+
+class _Loader(yaml.SafeLoader):
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        """Here a table is as it was written, before others are merged into it."""
+        table = super().compose_mapping_node(anchor)
+        pairs = [(key.value, node) for key, node in table.value if isinstance(key, yaml.ScalarNode)]
+        _refuse_repeats([key for key, _ in pairs if key != "<<"])
+        for key, node in pairs:
+            if key == "version" and node.tag.endswith(":float"):  # 1.10 is not 1.1.
+                node.tag = self.DEFAULT_SCALAR_TAG
+        return table
+
+
+def _json_table(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    _refuse_repeats([key for key, _ in pairs])
+    return dict(pairs)
+
+
+def _refuse_repeats(keys: list[str]) -> None:
+    for key, uses in Counter(keys).items():
+        if uses > 1:
+            raise ValueError(f"a table has the key {key!r} twice; merge the two, or remove one")
 
 
 def _without_orchestrator(content: Any) -> Any:

@@ -32,10 +32,17 @@ def allowed_host(entry: str) -> str:
     if _NAME.fullmatch(host) and not host.rpartition(".")[2].isdigit():
         return host
     try:
-        if "%" not in host:
-            return str(ipaddress.ip_network(host) if "/" in host else ipaddress.ip_address(host))
+        given = ipaddress.ip_interface(host)
     except ValueError:
-        pass
-    raise ValueError(
-        f"{entry!r} is not a host name, *.suffix, address or CIDR; leave out scheme, port and path"
-    )
+        given = None
+    if given is None or "%" in host:
+        raise ValueError(
+            f"{entry!r} is not a host name, *.suffix, address or CIDR;"
+            " leave out scheme, port and path"
+        )
+    if given.ip != given.network.network_address:
+        raise ValueError(
+            f"{entry!r} has host bits set; write {given.network} for the network,"
+            f" or {given.ip} for the one address"
+        )
+    return str(given.network if "/" in host else given.ip)

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from pytest_harbor import limits
+from pytest_harbor.errors import TaskError
 
 
 def is_script(path: Path) -> bool:
@@ -13,6 +14,12 @@ def is_script(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         return path.suffix == ".sh" or file.read(5).removeprefix(codecs.BOM_UTF8)[:2] == b"#!"
+
+
+def refuse_utf16(script: Path) -> None:
+    """Any other encoding is the shell's business."""
+    if is_script(script) and script.read_bytes()[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+        raise TaskError(f"{script} is UTF-16 text; save it as UTF-8")
 
 
 def repaired(path: Path) -> bytes:
