@@ -88,6 +88,24 @@ def test_a_pod_that_passes_its_storage_is_no_outside_fault(rig):
         env.exec("head -c 20M /dev/urandom >/big; sleep 200")
 
 
+def test_a_command_that_is_killed_for_memory_is_told_from_other_kills(rig):
+    env = rig.start(rig.spec("memory_mb = 64"))
+    assert env.exec("kill -KILL $$").return_code == 137
+    assert not env.ran_out_of_memory()
+
+    try:
+        assert env.exec("tail /dev/zero").return_code == 137
+    except errors.ContainerDiedError as error:  # On cgroup v2 the whole container is killed.
+        assert "out of memory" in str(error)  # noqa: PT017
+    else:
+        assert env.ran_out_of_memory()
+
+
+def test_a_missing_group_is_named(rig):
+    with pytest.raises(errors.ContainerDiedError, match=r"'guest:zed'.*no such user or group"):
+        rig.env.exec(":", user="guest:zed")
+
+
 def test_an_entrypoint_that_ends_shows_its_output(rig):
     spec = rig.spec("", 'ENTRYPOINT ["sh", "-c", "echo no licence; exit 3"]')
 
@@ -194,21 +212,22 @@ def test_inside_a_cluster_the_service_account_is_used(project, monkeypatch):
             patch.delenv("KUBECONFIG")
             patch.setenv("KUBERNETES_SERVICE_HOST", OWN_ADDRESS)
             patch.setenv("KUBERNETES_SERVICE_PORT", "6443")
-            return project.run(*ON_CLUSTER)
+            return project.run("-rs", *ON_CLUSTER)
 
     run().stderr.fnmatch_lines(["*in the namespace evals, you may not create pods*"])
 
-    for role, verbs in {
-        "pods": "create,get,delete",
-        "pods/exec": "create,get",
-        "secrets": "create,patch,delete",
-    }.items():
+    def grant(role, verbs):
         name = role.replace("/", "-")
         kubectl("create", "role", name, f"--resource={role}", f"--verb={verbs}", inside)
         kubectl(
             "create", "rolebinding", name, f"--role={name}", "--serviceaccount=evals:runner", inside
         )
 
+    grant("pods", "create,get,delete")
+    grant("pods/exec", "create,get")
+    run().stdout.fnmatch_lines(["*task.toml goes into a Secret*may not create secrets*Get a role*"])
+
+    grant("secrets", "create,patch,delete")
     run().assert_outcomes(passed=1)
 
 

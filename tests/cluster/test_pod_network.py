@@ -86,7 +86,7 @@ def test_a_namespace_that_admits_no_guard_runs_only_public_tasks(project):
     run.assert_outcomes(passed=1, skipped=2)
     for mode in ("no-network", "allowlist"):
         run.stdout.fnmatch_lines(
-            [f"*policy {mode} cannot be enforced*baseline*NET_ADMIN*violates PodSecurity*"]
+            [f"*policy {mode} cannot be enforced*violates PodSecurity*baseline*NET_ADMIN*"]
         )
 
 
@@ -113,6 +113,13 @@ def test_a_guard_that_cannot_be_built_refuses_the_task(tmp_path, monkeypatch):
         pytest.raises(errors.CannotRunError, match=r"(?s)no-network.*cannot be built.*no mirror"),
     ):
         rig.start(rig.spec(NO_NETWORK))
+
+
+def test_a_guard_that_cannot_be_pulled_says_why(rig, monkeypatch):
+    monkeypatch.setattr(rig.provider, "guard_image", lambda *_: "localhost:5000/never:pushed")
+
+    with pytest.raises(errors.EngineError, match=r"guard image cannot be pulled.*not found"):
+        rig.start(rig.spec(f"{NO_NETWORK}build_timeout_sec = 60"))
 
 
 def test_a_guard_that_dies_leaves_its_rules_and_is_an_outside_fault(rig, world):

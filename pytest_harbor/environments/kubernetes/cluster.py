@@ -41,6 +41,12 @@ class Refusal(EngineError):
             reason = json.loads(body)["message"]
         super().__init__(f"the cluster refused: {reason[:1000]}")
 
+    @property
+    def is_for_quota(self) -> bool:
+        """A ResourceQuota is full, or too many ask it at once. Either passes."""
+        is_contended = self.status == 409 and "resourcequotas" in str(self)
+        return is_contended or "exceeded quota" in str(self)
+
 
 @contextmanager
 def cluster_faults() -> Iterator[None]:

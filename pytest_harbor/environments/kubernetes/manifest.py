@@ -17,6 +17,10 @@ LABELS = {"app.kubernetes.io/managed-by": "pytest-harbor"}
 MAIN, GUARD = "main", "guard"
 #: A file in the guard. The kubelet starts the main container only once it is there.
 GUARD_IS_READY = "/run/ready"
+GUARD_RESOURCES = {
+    "requests": {"cpu": "10m", "memory": "32Mi"},
+    "limits": {"cpu": "500m", "memory": "128Mi"},
+}
 
 _LARGEST_NUMBER = 2**31 - 1
 # For an agent that has no timeout.
@@ -88,15 +92,17 @@ def pod(
     }
 
 
-def with_guard(plain: Object, image: str) -> Object:
+def least_pod(image: str) -> Object:
+    """What the pods of all tasks have in common."""
+    return {"metadata": {"name": "dry-run"}, "spec": {"containers": [_container(MAIN, image, [])]}}
+
+
+def with_guard(plain: Object, image: str, resources: Object = GUARD_RESOURCES) -> Object:
     """The same pod behind a sidecar, which waits to be given its rules."""
     guard = _container(GUARD, image, ["sleep", "infinity"])
     guard["securityContext"]["capabilities"] = {"add": CAPABILITIES}
     guard["restartPolicy"] = "Always"  # This is what makes an init container a sidecar.
-    guard["resources"] = {
-        "requests": {"cpu": "10m", "memory": "32Mi"},
-        "limits": {"cpu": "500m", "memory": "128Mi"},
-    }
+    guard["resources"] = resources
     guard["startupProbe"] = {
         # Probes are a second apart, so each one waits.
         "exec": {"command": ["sh", "-c", f"until [ -e {GUARD_IS_READY} ]; do sleep 0.05; done"]},

@@ -13,11 +13,14 @@ from pytest_harbor.errors import CannotRunError
 
 try:
     from pytest_harbor.environments.kubernetes import admission, manifest
-    from pytest_harbor.environments.kubernetes.cluster import Cluster
+    from pytest_harbor.environments.kubernetes.cluster import Cluster, Object
     from pytest_harbor.environments.kubernetes.environment import PodEnvironment
     from pytest_harbor.environments.kubernetes.manifest import Image
 except ModuleNotFoundError as missing:
-    raise ImportError(f"{missing}; run `pip install 'pytest-harbor[kubernetes]'`") from None
+    raise ImportError(
+        f"{missing}. Install the kubernetes extra from where pytest-harbor came from, as in"
+        " pip install '/path/to/pytest-harbor[kubernetes]'"
+    ) from None
 
 
 class KubernetesProvider(Provider):
@@ -39,15 +42,18 @@ class KubernetesProvider(Provider):
 
     def check(self) -> None:
         admission.require_rights(self.cluster)
+        admission.require_namespace(self.cluster, self._registry.repository)
         self._engine.check()
 
     def create(self, spec: EnvironmentSpec) -> Environment:
         self._source(spec)
+        if spec.env:
+            admission.require_secrets(self.cluster, spec)
         if guard.is_needed(spec):
             # Asked before anything is built.
             image = Image(self._registry.repository, {"Architecture": "amd64", "Config": {}})
             pod = manifest.pod("dry-run", spec, image, self.options, self.host.settings)
-            admission.require_guard(self.cluster, spec, pod, image.name)
+            admission.guarded(self.cluster, spec, pod, image.name)
         return PodEnvironment(self, spec)
 
     def image_identity(self, spec: EnvironmentSpec) -> str:
@@ -57,6 +63,9 @@ class KubernetesProvider(Provider):
         """Prebuilt images go through the registry too, so a pod runs what was fingerprinted."""
         inspected = self._images.get(self._source(spec), spec.start_timeout_sec)
         return Image(self._registry.publish(inspected, spec.start_timeout_sec), inspected)
+
+    def with_guard(self, spec: EnvironmentSpec, plain: Object, architecture: str) -> Object:
+        return admission.guarded(self.cluster, spec, plain, self.guard_image(spec, architecture))
 
     def guard_image(self, spec: EnvironmentSpec, architecture: str) -> str:
         """The task's image picks the node, which need not be of the engine's kind."""

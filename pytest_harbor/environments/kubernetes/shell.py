@@ -11,6 +11,7 @@ from pytest_harbor.errors import TaskError
 
 #: Says that the command was never started, and why, at the start of stderr.
 UNUSABLE = "pytest-harbor cannot start the command: "
+NO_USER = "the image has no such user or group"
 MISSING = 44
 
 # Kubernetes runs every command as the container's one user. So that is root, who steps down.
@@ -23,13 +24,13 @@ become() {{
         [[ $user == "$name" || $user == "$uid" ]] && {{ found=$name home=$place; break; }}
     done 2>/dev/null </etc/passwd
     [[ $found ]] || uid=$user gid=0
-    [[ $uid =~ ^[0-9]+$ ]] || unusable "the image has no user $user"
     groups=$gid
     while IFS=: read -r name x x members; do
         [[ $group == "$name" ]] && group=$x
         [[ $found && ,$members, == *,"$found",* ]] && groups+=,$x
     done 2>/dev/null </etc/group
     [[ $group ]] && gid=$group groups=$group
+    [[ $uid:$gid =~ ^[0-9]+:[0-9]+$ ]] || unusable "{NO_USER}: $1"
     [[ $2 ]] || export HOME=$home
     _step_down=()
     [[ $uid:$gid == 0:0 ]] && return
