@@ -7,6 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from cases import SAY_HELLO, SOLVE, TEST, TOML, bash, passes_if
 from docker_tasks import IMAGE, address, answer, leftovers, open_bench, output
 from network_suite import CLOSED, PING, PUBLIC, SERVER, Policies, World, allowlist, resolves
 from pytest_harbor.environments.conformance import Rig
@@ -149,3 +150,57 @@ def test_every_sidecar_is_under_the_policy_whatever_its_networks(bench, world):
     assert {answer(container, world.other) for container in everyone} == {"pong"}
     env.stop()
     assert leftovers(env) == {"containers": 0, "networks": 0, "volumes": 0}
+
+
+@pytest.mark.parametrize("mode", ["shared", "separate"])
+def test_what_an_agent_leaves_running_gets_no_network_between_phases(project, world, mode):
+    toml = f"""
+        artifacts = ["/app"]
+        agent.network_mode = "no-network"
+        verifier.network_mode = "no-network"
+        verifier.environment_mode = "{mode}"
+        verifier.collect = [{{ command = "sleep 0.5" }}]
+    """
+    fetch = f"until cat </dev/tcp/{world.named}/7000 >got; do sleep 0.02; done; echo hello >out.txt"
+    project.task(files={TOML: toml, SOLVE: bash(f"({fetch}) >/dev/null 2>&1 &")})
+
+    project.run().assert_outcomes(failed=1)
+
+
+def test_a_later_steps_setup_has_the_baseline_network(project, world):
+    files = {
+        TOML: 'verifier.network_mode = "no-network"\nsteps = [{ name = "a" }, { name = "b" }]',
+        "steps/b/workdir/setup.sh": bash(f"cat </dev/tcp/{world.named}/7000"),
+        **{f"steps/{name}/instruction.md": "Go on." for name in "ab"},
+        **{f"steps/{name}/{SOLVE}": bash(SAY_HELLO) for name in "ab"},
+    }
+    project.task(files=files)
+
+    project.run().assert_outcomes(passed=1)
+
+
+@pytest.mark.parametrize("phase", ["agent", "verifier"])
+def test_a_guard_that_stops_leaves_the_trial_unscored(project, world, phase):
+    script = bash("touch /waiting; until [ -e /go ]; do sleep 0.05; done")
+    files = {SOLVE: script} if phase == "agent" else {TEST: script + passes_if("false")}
+    project.task(files=files | {TOML: f"[environment]\n{allowlist(world.named)}"})
+    project.write(
+        "conftest.py",
+        """
+import threading
+
+def pytest_harbor_env_started(env):
+    def stop_the_guard():
+        env.exec("until [ -e /waiting ]; do sleep 0.05; done")
+        env.engine.api.kill(env.guards[0].name)
+        env.engine.api.wait(env.guards[0].name)
+        env.exec("touch /go")
+    threading.Thread(target=stop_the_guard).start()
+""",
+    )
+
+    project.run().assert_outcomes(errors=1)
+
+    assert project.trials[0]["error"] == "EngineError"
+    assert "guard" in project.trials[0]["reason"]
+    assert bool(project.result["verifier"]) == (phase == "verifier")

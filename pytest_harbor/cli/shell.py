@@ -75,8 +75,8 @@ def shell(
         for script, folders in uploads.items():
             _upload(environment, task, script, folders)
         _say(f"you are in {task.name}; exit to remove it")
-        with environment.network(step.agent_network):
-            code = attach(environment, user or step.agent_user)
+        environment.use_policy(step.agent_network)
+        code = attach(environment, user or step.agent_user)
     finally:
         environment.stop()
     raise SystemExit(code)

@@ -27,6 +27,7 @@ class Environment(Container):
     """A task's main container, with its sidecars and its network."""
 
     spec: EnvironmentSpec
+    _policy: NetworkPolicy | None = None
 
     @abstractmethod
     def start(self) -> None:
@@ -73,15 +74,21 @@ class Environment(Container):
         """Let the environment outlive the run, and say how to enter it. None if it cannot."""
         return None
 
+    def check_network(self) -> None:
+        """Raise an OutsideError if what enforces the policy has failed, and so blocks too much."""
+
+    def use_policy(self, policy: NetworkPolicy) -> None:
+        """It stays until the next: a phase's processes can outlive the phase."""
+        if policy != (self._policy or self.spec.table.network):
+            self.set_network(policy)
+            self._policy = policy
+
     @contextmanager
     def network(self, policy: NetworkPolicy) -> Iterator[None]:
-        """Apply a phase's policy. After an error it stays, since the phase may still be running."""
-        baseline = self.spec.table.network
-        if policy != baseline:
-            self.set_network(policy)
+        """Use a policy, and then the baseline again. After an error it stays."""
+        self.use_policy(policy)
         yield
-        if policy != baseline:
-            self.set_network(baseline)
+        self.use_policy(self.spec.table.network)
 
 
 @dataclass(frozen=True)

@@ -89,6 +89,7 @@ def prepare_workdir(task: Task, environment: Environment, step: Step) -> None:
     environment.deliver(parcel)
     if not (step.workdir_files / "setup.sh").is_file():
         return
+    environment.use_policy(environment.spec.table.network)
     # Through a file, since a server that the script leaves behind would die with our pipe.
     log = f"{AGENT_LOGS}/.setup.txt"
     command = f"bash ./setup.sh > {log} 2>&1; code=$?; cat {log}; rm {log}; exit $code"

@@ -95,12 +95,14 @@ class Attempt:
 
     def _run_agent(self, environment: Environment, context: AgentContext, graded: Graded) -> None:
         policy = context.step.agent_network.allowing(self.trial.agent.allowed_hosts)
+        environment.use_policy(policy)
         graded.agent_execution = Timing()
-        with environment.network(policy), graded.agent_execution.measure():
+        with graded.agent_execution.measure():
             try:
                 agent_phase.run(self.trial, environment, context)
             except AgentError as error:
                 graded.exception_info = describe(error, environment.secrets)
+        environment.check_network()
 
     def _take_agent_output(
         self, environment: Environment, context: AgentContext, graded: Graded

@@ -22,7 +22,9 @@ _SHORTEST_SECRET_KEY = 20
 
 def verify(trial: Trial, step: Step, environment: Environment) -> dict[str, float]:
     verifier = Verifier(trial, step, environment)
+    environment.use_policy(step.verifier.network)  # Before a leftover could send the tests out.
     run = _run(verifier)
+    environment.check_network()
     try:
         rewards = _rewards(verifier, run.reward)
     except (RewardFileNotFoundError, RewardFileEmptyError, VerifierOutputParseError) as error:

@@ -91,14 +91,13 @@ class Verifier:
         limit = self.trial.host.settings.scaled(self.step.verifier.timeout_sec)
         late = VerifierTimeoutError(f"the verifier was stopped at its timeout of {limit:g} s")
         try:
-            with self.environment.network(self.step.verifier.network):
-                # Not `timeout_sec`, which would leave its mark on the verifier's processes.
-                exit_code = within(limit, self._run_script, late)
-                found = filter(None, map(self.read_reward_file, REWARD_FILES))
-                return VerifierRun(exit_code, next(found, None))
+            # Not `timeout_sec`, which would leave its mark on the verifier's processes.
+            exit_code = within(limit, self._run_script, late)
         except VerifierTimeoutError:
             self.take_logs()
             raise VerifierTimeoutError(f"{late}. {self.output}") from None
+        found = filter(None, map(self.read_reward_file, REWARD_FILES))
+        return VerifierRun(exit_code, next(found, None))
 
     def _run_script(self) -> int:
         environment, settings = self.environment, self.step.verifier

@@ -14,7 +14,7 @@ from pytest_harbor.environments.docker.engine import ENVIRONMENT_LABEL, engine_f
 from pytest_harbor.environments.docker.images import main_source
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.environments.tools import Tool
-from pytest_harbor.errors import TaskError, TrialError
+from pytest_harbor.errors import EngineError, TaskError, TrialError
 from pytest_harbor.tasks.network import NetworkPolicy
 
 if TYPE_CHECKING:
@@ -142,8 +142,13 @@ class DockerEnvironment(DockerContainer, Environment):
     def set_network(self, policy: NetworkPolicy) -> None:
         if policy not in self.spec.policies:
             raise ValueError(f"the environment was not started for {policy}")
+        self.check_network()
         for guard in self.guards:
             guard.switch(policy)
+
+    def check_network(self) -> None:
+        if not all(guard.inspect()["State"]["Running"] for guard in self.guards):
+            raise EngineError("the guard that enforces the network policy stopped")
 
     def add_build(self, tool: Tool, build: str) -> None:
         if any(tool.name == mounted.name for mounted in self.spec.tools):

@@ -78,4 +78,8 @@ class PodEnvironment(PodContainer, Environment):
             raise ValueError(f"the environment was not started for {policy}")
         if self._guard:
             guard.switch(self._guard, self.spec, policy)
+            self.check_network()
+
+    def check_network(self) -> None:
+        if self._guard:
             self.pod.read()  # A guard that was restarted has its rules, but answers no lookups.
