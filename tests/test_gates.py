@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from cases import SOLVE, TEST, bash
+from cases import SOLVE, TEST, TOML, bash
 from summaries import job
 
 WORKERS = pytest.mark.parametrize("workers", ["-n0", "-n2"])
@@ -115,3 +115,40 @@ def test_a_gate_that_cannot_be_judged_stops_the_run_before_any_trial(project, op
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     assert message in result.stderr.str()
     assert not list(project.path.glob("jobs/*/*/"))
+
+
+@pytest.mark.parametrize(
+    ("change", "selection", "outcome"),
+    [
+        ("broken", [], "inconclusive"),
+        ("broken", ["-k", "easy"], "inconclusive"),
+        ("broken and moved", [], "inconclusive"),
+        ("worse, with a namesake", [], "failed"),
+    ],
+)
+def test_a_task_does_not_escape_its_baseline_by_losing_its_name(
+    project, change, selection, outcome
+):
+    toml = 'metadata.tags = ["easy"]\ntask.name = "org/{}"\n'
+    for name in "ab":
+        project.task(name, {TOML: toml.format(name)})
+    project.run("--harbor-job-name=main")
+    if "broken" in change:
+        project.write("tasks/b/task.toml", toml.format("b") + "[agent")
+    if "moved" in change:
+        (project.path / "tasks/b").rename(project.path / "tasks/moved")
+    if "worse" in change:
+        project.write("tasks/b/solution/solve.sh", bash("true"))
+        project.task("namesake", {TOML: toml.format("b")})
+
+    gate = "each delta(mean)>=0"
+    run = project.run("--harbor-baseline=jobs/main", f"--harbor-gate={gate}", *selection)
+
+    run.stdout.fnmatch_lines([f"Gate {gate}: {outcome}"])
+    assert run.ret == 1
+
+
+def test_an_error_under_a_gate_still_shows_its_cause(mixed):
+    run = mixed.run("--harbor-gate=mean>=0")
+
+    run.stdout.fnmatch_lines(["*RewardFileNotFoundError in broken: the verifier wrote neither*"])

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from pytest_harbor.errors import HarborError, TaskWarning
+from pytest_harbor.errors import ConfigError, TaskWarning
 from pytest_harbor.plugin.marker import Marker
 from pytest_harbor.plugin.outcomes import require_pass
 from pytest_harbor.plugin.run import Run
@@ -101,8 +101,9 @@ class Collector:
     def _slots(self, task: Task, node_id: str) -> list[Slot]:
         settings = self._run.settings
         if earlier := self._run.regraded:
-            recorded = earlier.of_task(task.name) or earlier.of_task(os.path.dirname(node_id))
-            slots = (Slot(trial.agent, trial.number) for trial in recorded)
+            slots = [Slot(*each) for each in earlier.of_task(task.name, node_id)]
+            if task.load_error and not slots:  # Its name is unknown, so it may be any of them.
+                slots = _product(earlier.agents, 1)
             return [slot for slot in slots if slot.agent in settings.agents or not settings.agents]
         return _product(settings.agents, settings.trials)
 
@@ -113,7 +114,7 @@ class Collector:
         try:  # Or a test with a misspelt agent would be skipped for good.
             for name in marker.agents or ():
                 self._run.agents.check_name(name)
-        except HarborError as error:
+        except ConfigError as error:
             pytest.fail(f"{metafunc.definition.nodeid}: {error}", pytrace=False)
         named = bool(metafunc.config.getoption("harbor_agents"))
         agents = marker.chosen_agents(settings.agents, named_in_option=named)

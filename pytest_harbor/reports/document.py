@@ -65,6 +65,10 @@ def _agent(card: Scorecard, sample: Sample, most_rows: int | None) -> Section:
         causes = Counter(map(why_unscored, unscored)).most_common()
         named = listing([f"{amount} {cause}" for cause, amount in causes], 6)
         notes.append(f"Unscored: {named}. A range spans what these could have given.")
+        # Under a gate these trials are xfailed, so pytest shows their errors nowhere else.
+        errors = {each.error: each for each in reversed(unscored) if each.status == "error"}
+        for first in [*errors.values()][:6] if card.gates else ():
+            notes.append(f"{first.error or 'Error'} in {first.task}: {first.reason}")
     tables = [_task_table(sample, tasks)] if tasks else []
     return Section(title, [*tables, _metric_table(card, sample), *notes])
 

@@ -110,6 +110,21 @@ class Summary(Stored):
         trials = [trial.judged(rule) for trial in self.trials]
         return self.model_copy(update={"rule": rule, "trials": trials})
 
+    def named_like(self, other: "Summary") -> "Summary":
+        """With the name that `other` gives a task in the same place, if neither has both names.
+
+        A task loses its name to a mistake in its task.toml, or to a new task of the same name.
+        """
+        ours, theirs = ({trial.task for trial in each.trials} for each in (self, other))
+        by_file = {t.file: t.task for t in other.trials if t.node_id and t.task not in ours}
+        trials = [
+            trial.model_copy(update={"task": by_file[trial.file]})
+            if trial.task not in theirs and trial.file in by_file
+            else trial
+            for trial in self.trials
+        ]
+        return self.model_copy(update={"trials": trials})
+
     def write(self, path: Path) -> None:
         """One line a trial, so that a committed baseline stays small and its diffs readable."""
         lists = {"trials": self.trials, "test_trials": self.test_trials}

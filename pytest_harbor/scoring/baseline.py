@@ -14,6 +14,10 @@ class Comparison:
         self.shared = [task for task in current.tasks if task in baseline.tasks]
         self.new = [task for task in current.tasks if task not in baseline.tasks]
         self.missing = [task for task in baseline.tasks if task not in current.tasks]
+        #: Such a task may be one of the missing, whose name could not be read.
+        self.new_and_unscored = [
+            task for task in self.new if not any(trial.scored for trial in current.tasks[task])
+        ]
         self.before = baseline.only(self.shared)
         self.after = current.only(self.shared)
         self.changed = [task for task in self.shared if self._was_edited(task)]

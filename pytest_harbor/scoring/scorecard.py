@@ -39,7 +39,9 @@ class Scorecard:
         check_baseline(self.gates, baseline)
         if self.gates:
             _refuse_biased(summary, "gated")
-        self.baseline_job = baseline.judged(summary.rule) if isinstance(baseline, Summary) else None
+        self.baseline_job: Summary | None = None
+        if isinstance(baseline, Summary):
+            self.baseline_job = baseline.judged(summary.rule).named_like(summary)
         scale = Scale.of(summary, self.baseline_job or summary)
         self.samples = samples_of(summary, scale)
         partners = samples_of(self.baseline_job, scale) if self.baseline_job else self.samples

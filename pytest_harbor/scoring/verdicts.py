@@ -57,6 +57,9 @@ def judge(gate: Gate, measured: Sample | Comparison) -> Finding:
     if before:
         finding.unknown_in_baseline = unknown = before.lacking(gate.metric)
         obstacle = obstacle or _no_evidence(before, gate.metric, unknown, "baseline trial")
+    if isinstance(measured, Comparison) and measured.missing and measured.new_and_unscored:
+        task = measured.new_and_unscored[0]
+        obstacle = obstacle or f"{task} has no scored trial, and may be a task of the baseline"
     if obstacle and finding.outcome != "failed":
         finding.outcome, finding.obstacle, finding.tasks = "inconclusive", obstacle, {}
     return finding

@@ -1,11 +1,14 @@
 """A task folder, read and checked."""
 
 import os
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from pytest_harbor import limits
 from pytest_harbor.errors import TaskError
 from pytest_harbor.tasks import digest, files
 from pytest_harbor.tasks.config import TaskConfig
@@ -13,6 +16,7 @@ from pytest_harbor.tasks.discovery import CONFIG_FILE
 from pytest_harbor.tasks.step import COMPOSE_FILE, DOCKERFILE, Definition, Step, resolve_steps
 from pytest_harbor.tasks.toml import read_toml, unknown_keys, validate
 
+_QUOTED = re.compile(r"""["']([\w./-]+)""")
 _OTHER_COMPOSE_NAMES = ("docker-compose.yml", "compose.yaml", "compose.yml")
 
 
@@ -64,11 +68,20 @@ class Task:
     @property
     def keywords(self) -> set[str]:
         """What `-k` matches besides the node id."""
+        if self.load_error:
+            return {self.name, *self._quoted_words()}
         words = [self.name, *(self.config.task.keywords if self.config.task else ())]
         for key in ("tags", "category", "difficulty"):
             value = self.config.metadata.get(key, [])
             words += map(str, value if isinstance(value, list) else [value])
         return set(words)
+
+    def _quoted_words(self) -> list[str]:
+        """So that `-k` does not drop a task just because its tags cannot be parsed."""
+        with suppress(TaskError):
+            file = files.inside_task(self.config_file, self.path)
+            return _QUOTED.findall(files.read_text(file, limits.TASK_TOML_BYTES))
+        return []
 
     @cached_property
     def digest(self) -> str:

@@ -17,15 +17,20 @@ class EarlierJob:
             raise ConfigError(f"{option}={path} must be a job folder, with its trials' files")
         self.job = JobFolder(path)
         self._trials: dict[str, dict[tuple[str, int], TrialRecord]] = {}
-        for trial in load_summary(path).trials:
+        self._names_by_file: dict[str, str] = {}
+        trials = load_summary(path).trials
+        for trial in trials:
             self._trials.setdefault(trial.task, {})[trial.agent, trial.number] = trial
+            self._names_by_file[trial.file] = trial.task
+        self.agents = list(dict.fromkeys(trial.agent for trial in trials))
 
-    def of_task(self, name: str) -> list[TrialRecord]:
-        return list(self._trials.get(name, {}).values())
+    def of_task(self, name: str, file: str) -> dict[tuple[str, int], TrialRecord]:
+        """By agent and number. A task whose name has changed is found by its place."""
+        return self._trials.get(name) or self._trials.get(self._names_by_file.get(file, ""), {})
 
     def counterpart(self, planned: TrialRecord) -> TrialRecord | None:
         """The earlier trial of the same task, agent and number."""
-        return self._trials.get(planned.task, {}).get((planned.agent, planned.number))
+        return self.of_task(planned.task, planned.file).get((planned.agent, planned.number))
 
     def folder(self, trial: TrialRecord) -> Path:
         return self.job.path / Path(str(trial.folder)).name
