@@ -1,8 +1,11 @@
 """Keeps secrets out of everything that is written or shown."""
 
 import json
+import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import Any
 
 MASK = b"[masked]"
 
@@ -66,6 +69,23 @@ class Secrets:
             if not across:
                 return cut
             cut = min(across)
+
+
+def mask_log_records(secrets: Secrets) -> Callable[[], None]:
+    """For every handler, a log file's too. Returns the function that ends it."""
+    make_record = logging.getLogRecordFactory()
+
+    def make_masked_record(*args: Any, **kwargs: Any) -> logging.LogRecord:
+        record = make_record(*args, **kwargs)
+        with suppress(TypeError, ValueError, KeyError):  # A handler will report a bad format.
+            if (masked := secrets.mask(message := record.getMessage())) != message:
+                record.msg, record.args = masked, ()
+        if record.exc_info and record.exc_info[0]:
+            record.exc_text = secrets.mask(logging.Formatter().formatException(record.exc_info))
+        return record
+
+    logging.setLogRecordFactory(make_masked_record)
+    return lambda: logging.setLogRecordFactory(make_record)
 
 
 def _mask_for(secret: bytes) -> bytes:

@@ -133,6 +133,7 @@ def test_no_engine_is_one_error_before_any_trial(project, workers):
         (["--harbor-job-name=../up"], "*plain name*"),
         (["--harbor-reuse=nowhere"], "*must be a job folder*"),
         (["--harbor-baseline", "tasks"], "*write --harbor-baseline=tasks, with an equals sign*"),
+        (["-n2", "--dist=each"], "*every trial on every worker*"),
         (["--harbor-shard=3/2"], "*--harbor-shard takes I/N*"),
         (["--harbor-shard=1/2", "--harbor-fail-under=1"], "*a gate cannot judge one shard*"),
     ],
@@ -145,6 +146,51 @@ def test_usage_errors(project, args, message):
     assert run.ret == pytest.ExitCode.USAGE_ERROR
     run.stderr.fnmatch_lines([message])
     assert not (project.path / "jobs").exists()
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ('harbor_trials = "three"', "*pyproject.toml: harbor_trials *'three'*"),
+        ('harbor_keep = "nope"', "*pyproject.toml: harbor_keep has a wrong value*"),
+        ("harbor_gates = [0.8]", "*pyproject.toml: harbor_gates *"),
+        ('harbor_gatez = ["mean>=1"]', "*pyproject.toml: there is no setting harbor_gatez*"),
+        ('harbor-gates = ["mean>=1"]', "*there is no setting harbor-gates*"),
+        (
+            'harbor_gate = "mean>=0"\nharbor_gates = "mean>=1"',
+            "*only one of harbor_gates*",
+        ),
+        ('[tool.pytest-harbor]\ngates = ["mean>=1"]', "*holds only agents, not gates*"),
+    ],
+)
+def test_a_mistake_in_the_configuration_stops_the_run(project, table, message):
+    project.task()
+    project.write("pyproject.toml", f"[tool.pytest.ini_options]\n{table}")
+
+    run = project.run()
+
+    assert run.ret == pytest.ExitCode.USAGE_ERROR
+    run.stderr.fnmatch_lines([message])
+
+
+@pytest.mark.parametrize("name", ["harbor_gate", "harbor_gates", "harbor_fail_under"])
+def test_an_empty_override_lifts_a_configured_gate(project, name):
+    project.task()
+    project.write("pytest.ini", f"[pytest]\n{name} = {'mean>=1' if 'gate' in name else 1}")
+    lifts = ("-oharbor_gates=", "-oharbor_fail_under=")
+
+    assert collected(project, "--harbor-shard=1/1", *lifts) == ["tasks/hello/task.toml::oracle-1"]
+
+
+def test_a_lint_that_finds_no_task_does_not_pass(project):
+    project.task()
+    project.write("tests/test_own.py", "def test(): pass")
+
+    run = project.pytest("--harbor-lint", "tests")
+
+    assert run.ret == pytest.ExitCode.NO_TESTS_COLLECTED
+    run.stdout.fnmatch_lines(["*no task was linted*"])
+    assert project.pytest("--harbor-lint", "-n2").ret == 0
 
 
 def test_a_gate_without_an_agent_is_refused(project):

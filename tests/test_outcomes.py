@@ -45,7 +45,7 @@ def test_the_outcomes_table(project, workers):
         "*no-toml/task.toml is missing",
         "*no-tests/tests/test.sh is missing*",
         "*conftest/conftest.py is refused*",
-        "*unable to find user absent*",
+        "*user*absent*useradd*",
         "SKIPPED*no solution*",
         "SKIPPED*Windows*",
         "SKIPPED*TPU*",

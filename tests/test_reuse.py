@@ -19,7 +19,9 @@ from pytest_harbor import Agent
 
 class Mine(Agent):
     def run(self, instruction, environment, context):
-        environment.exec("cp /word out.txt")
+        from helper import COPY
+
+        environment.exec(COPY)
         context.record(tool="cp")
 """
 
@@ -52,16 +54,26 @@ def test_scored_trials_are_kept_and_start_no_container(project):
         ("tasks/hello/.shared/linked", []),
         ("word", []),
         ("my_agent.py", []),
+        ("helper.py", []),
+        ("commands/files.py", []),
         ("prompts/system.md", []),
         (None, ["--harbor-memory=512"]),
     ],
 )
 def test_any_changed_input_runs_the_trial_again(project, file, args):
     project.task()
-    inputs = {"pyproject.toml": VARIANT, "my_agent.py": AGENT, "word": "hello\n"}
+    inputs = {
+        "pyproject.toml": VARIANT,
+        "my_agent.py": AGENT,
+        "helper.py": "from commands.files import COPY\n",
+        "commands/files.py": "COPY = 'cp /word out.txt'\n",
+        "prompts/system.md": "Be brief.\n",
+        "word": "hello\n",
+    }
     for name, text in inputs.items():
         project.write(name, text)
     project.run(agent="mine").assert_outcomes(passed=1)
+    project.write("unrelated.py", "")
     if file:
         project.write(file, inputs.get(file, "") + "# changed\n")
 
@@ -69,6 +81,28 @@ def test_any_changed_input_runs_the_trial_again(project, file, args):
 
     assert reused(project) == [not (file or args)]
     assert project.trials[0]["numbers"]["tool_calls"] == 1
+
+
+@pytest.mark.parametrize("pattern", ["promts/*", "/etc/*"])
+def test_a_fingerprint_that_covers_nothing_is_refused(project, pattern):
+    project.task()
+    project.write("prompts/system.md", "")
+    table = f'agent = "oracle"\nfingerprint = ["{pattern}"]'
+    project.write("pyproject.toml", f"[tool.pytest-harbor.agents.mine]\n{table}")
+
+    project.run(agent="mine").stderr.fnmatch_lines(["*fingerprint * matches nothing in *"])
+
+
+def test_a_link_out_of_an_earlier_trial_is_not_copied(project):
+    project.task()
+    project.run()
+    for name in ("outside", "agent/outside"):
+        (project.trial / name).symlink_to(project.write("private", "text"))
+
+    project.run(f"--harbor-reuse={project.job}")
+
+    assert reused(project) == [True]
+    assert not list(project.trial.rglob("outside"))
 
 
 def test_another_image_or_host_value_runs_the_trial_again(project, monkeypatch):
@@ -119,3 +153,17 @@ def test_regrade_runs_todays_verifier_and_no_agent(project):
     scores = {t["agent"]: t["score"] for t in project.trials if t["task"] == "separate"}
     assert scores == {"oracle": 1, "nop": 0}
     run.stdout.fnmatch_lines(["*only a separate verifier*", "*did not collect /app/more*"])
+
+
+@pytest.mark.parametrize("folder", ["tasks/b", "tasks/moved"])
+def test_a_task_that_has_lost_its_name_is_unscored_in_a_regrade(project, folder):
+    toml = 'artifacts = ["/app/out.txt"]\nverifier.environment_mode = "separate"\n'
+    for name in "ab":
+        project.task(name, {TOML: f'{toml}task.name = "org/{name}"'})
+    project.run()
+    (project.path / "tasks/b").rename(project.path / folder)
+    project.write(f"{folder}/task.toml", "[task")
+
+    run = project.pytest(f"--harbor-regrade={project.job}", "--harbor-gate=mean>=1")
+
+    run.stdout.fnmatch_lines(["*TaskError in *not valid TOML*", "Gate*: inconclusive"])

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from cases import SOLVE, TEST, TOML, bash
+from cases import FAKE_SECRET, SOLVE, TEST, TOML, bash
 from project import PYTEST
 
 TRAJECTORY = {
@@ -196,3 +196,40 @@ def test_other_plugins_do_not_cut_across_trials(project):
     assert run.parseoutcomes()["failed"] == 2
     run.stdout.no_fnmatch_line("*Timeout (*")
     assert (project.job / "job.log").read_text().count(" start ") == 2
+
+
+def test_secrets_are_masked_in_a_log_file(project, monkeypatch):
+    monkeypatch.setenv("CASE_KEY", FAKE_SECRET)
+    project.task()
+    table = 'agent = "chatty:Chatty"\nenv = { KEY = "${CASE_KEY}" }'
+    project.write("pyproject.toml", f"[tool.pytest-harbor.agents.mine]\n{table}")
+    project.write(
+        "chatty.py",
+        """
+import logging
+from pytest_harbor import Agent
+
+class Chatty(Agent):
+    def run(self, instruction, environment, context):
+        try:
+            raise ValueError(self.config.env["KEY"])
+        except ValueError as error:
+            logging.exception("sent %s", error)
+""",
+    )
+
+    project.run("--log-file=log.txt", agent="mine")
+
+    log = (project.path / "log.txt").read_text()
+    assert "sent [masked]" in log
+    assert "ValueError: [masked]" in log
+    assert FAKE_SECRET not in log
+
+
+def test_two_markers_on_one_test_are_refused(project):
+    marker = "@pytest.mark.harbor('tasks/{}')\n".format
+    project.write(
+        "test_own.py", f"import pytest\n{marker('a')}{marker('b')}def test(harbor_env): 0"
+    )
+
+    project.pytest("--harbor").stdout.fnmatch_lines(["*has two harbor markers*"])

@@ -1,6 +1,7 @@
 """Turns `NAME[@MODEL]` into an agent."""
 
 import inspect
+import os
 from collections.abc import Iterable
 from difflib import get_close_matches
 from functools import cache, cached_property
@@ -68,13 +69,25 @@ class Agents:
             )
         return kind, config
 
+    def check_file(self) -> None:
+        """A setting that was put beside the variants would otherwise be ignored, a gate too."""
+        if misplaced := sorted(self._table.keys() - {"agents"}):
+            raise ConfigError(
+                f"{self._file}: [tool.pytest-harbor] holds only agents, not {misplaced[0]}."
+                " Settings go under [tool.pytest.ini_options], as in harbor_trials = 3."
+            )
+
+    @cached_property
+    def _table(self) -> dict[str, Any]:
+        try:
+            project = read_toml(self._file) if self._file.is_file() else {}
+        except TaskError as error:
+            raise ConfigError(str(error)) from None
+        return dict(project.get("tool", {}).get("pytest-harbor", {}))
+
     @cached_property
     def _variants(self) -> dict[str, Any]:
-        project = read_toml(self._file) if self._file.is_file() else {}
-        return (
-            dict(project.get("tool", {}).get("pytest-harbor", {}).get("agents", {}))
-            | self._host.settings.variants
-        )
+        return dict(self._table.get("agents", {})) | self._host.settings.variants
 
     def _source(self, name: str) -> str:
         return f"{self._file} [tool.pytest-harbor.agents.{name.partition('@')[0]}]"
@@ -98,6 +111,9 @@ class Agents:
         for path in (*upload, *(skill / "SKILL.md" for skill in skills)):
             if not path.exists():
                 raise ConfigError(f"{source} needs {path}, which does not exist")
+        for pattern in config.fingerprint:
+            if not pattern or os.path.isabs(pattern) or not any(root.glob(pattern)):
+                raise ConfigError(f"{source}: fingerprint {pattern!r} matches nothing in {root}")
         # The user wrote the variant, so the variables that it names need no --harbor-pass-env.
         variables = self._host.variables.passing_all()
         resolved = {

@@ -50,7 +50,7 @@ def pytest_configure(config: pytest.Config) -> None:
             from pytest_harbor.plugin.activation import activate
 
             activate(config)
-    elif config.getoption("harbor_lint") or config.getini("harbor_lint"):
+    elif config.getoption("harbor_lint") or options.configured(config, "harbor_lint"):
         from pytest_harbor.plugin import linting
 
         linting.activate(config)

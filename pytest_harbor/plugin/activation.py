@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from pytest_harbor.masking import mask_log_records
 from pytest_harbor.plugin import interrupts
 from pytest_harbor.plugin.collector import Collector
 from pytest_harbor.plugin.configuration import read_settings
@@ -53,3 +54,4 @@ def activate(config: pytest.Config) -> None:
     register(execution.environments, "harbor-environments")
     register(ItemReports(run.secrets), "harbor-item-reports")
     config.add_cleanup(interrupts.install())
+    config.add_cleanup(mask_log_records(run.secrets))

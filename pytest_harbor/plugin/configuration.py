@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 
 from pytest_harbor.errors import ConfigError
-from pytest_harbor.plugin.options import OPTIONS, Option
+from pytest_harbor.plugin.options import OPTIONS, Option, configured
 from pytest_harbor.settings import Settings
 
 #: The lowest value of each number that has one.
@@ -61,8 +61,9 @@ def _drop_for_other_modes(config: pytest.Config, given: dict[str, Any]) -> None:
 def _check(settings: Settings) -> None:
     if settings.shard and settings.gates:
         raise ConfigError(
-            "a gate cannot judge one shard. Run the shards without it (-o harbor_gates= lifts"
-            " a configured one), then `pytest-harbor report JOB... --gate EXPR`."
+            "a gate cannot judge one shard. Run the shards without it (-o harbor_gates= or"
+            " -o harbor_fail_under= lifts a configured one), then"
+            " `pytest-harbor report JOB... --gate EXPR`."
         )
     name = settings.job_name
     if name and (name != Path(name).name or name == ".."):
@@ -77,23 +78,29 @@ def _value(config: pytest.Config, option: Option) -> Any:
     value = config.getoption(f"harbor_{option.field}")
     if value == "":
         raise ConfigError(f"{source} is empty; it takes {option.metavar}, {option.help}")
-    for name in option.ini_names if value is None else ():
-        if (stated := _from_file(config, name)) not in (None, "", []):
-            source, base, value = f"{config.inipath or '-o'}: {name}", config.rootpath, stated
+    if value is None and (stated := _from_file(config, option)):
+        name, value = stated
+        source, base = f"{config.inipath or '-o'}: {name}", config.rootpath
     if value is None:
         return None
     if option.kind == "list":
+        if not all(isinstance(each, str) for each in value):
+            raise ConfigError(f"{source} takes a list of strings, not {value!r}")
         return tuple(dict.fromkeys(value))
     if option.kind == "path" and not value.startswith("agent:"):
         return (base / os.path.expanduser(value)).resolve()
     return _number(option, value, source) if option.kind in ("int", "float") else value
 
 
-def _from_file(config: pytest.Config, name: str) -> Any:
-    try:
-        return config.getini(name)
-    except (ValueError, TypeError) as error:
-        raise ConfigError(f"{config.inipath or '-o'}: {name} has a wrong value: {error}") from None
+def _from_file(config: pytest.Config, option: Option) -> tuple[str, Any] | None:
+    """The ini name that is set, and its value. `-o` under either name beats the file."""
+    overrides = dict(each.partition("=")[::2] for each in config.getoption("override_ini") or ())
+    names = [name for name in option.ini_names if name in overrides] or option.ini_names
+    values = {name: configured(config, name) for name in names if overrides.get(name) != ""}
+    stated = [(name, value) for name, value in values.items() if value not in (None, "", [])]
+    if len(stated) > 1:
+        raise ConfigError(f"{config.inipath or '-o'}: keep only one of {' and '.join(names)}")
+    return stated[0] if stated else None
 
 
 def _number(option: Option, value: str | float, source: str) -> float:

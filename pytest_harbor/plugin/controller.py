@@ -1,12 +1,15 @@
 """Owns the job folder, from before collection to the exit code. One for each run."""
 
+import re
 import time
 from collections.abc import Generator
 from contextlib import suppress
 from typing import Any
+from warnings import WarningMessage
 
 import pytest
 
+from pytest_harbor.errors import ConfigError
 from pytest_harbor.plugin import durations, publishing
 from pytest_harbor.plugin.console import Console
 from pytest_harbor.plugin.gating import Gating
@@ -18,6 +21,7 @@ from pytest_harbor.results.trial import now
 from pytest_harbor.trials import spending
 
 _LONG_RUN_SEC = 20
+_UNKNOWN_KEY = re.compile(r"Unknown config option: (harbor[_-]\S*)")
 
 
 class Controller:
@@ -26,6 +30,9 @@ class Controller:
         self._run = run
         self._console = console
         self._gating = Gating(config, run.settings)
+        if config.getoption("dist", None) == "each":
+            raise ConfigError("--dist each would run every trial on every worker; drop it")
+        run.agents.check_file()
         for name in run.settings.agents:
             run.agent(name)  # A misspelt name is refused before anything else happens.
         self._started = time.monotonic()
@@ -65,13 +72,21 @@ class Controller:
                 self._run.settings.jobs_dir, self._run.settings.job_name
             )
         self._config.add_cleanup(self._discard_unused_job)
-        if self._config.option.verbose < 0 or self._config.option.no_header:
+        if self._config.getoption("verbose", 0) < 0 or self._config.getoption("no_header", False):
             self._notes += self._provider_notes
         if self._distributed:
             from pytest_harbor.plugin.workers import Workers
 
             workers = Workers(self._run, self, self._console)
             self._config.pluginmanager.register(workers, "harbor-workers")
+
+    def pytest_warning_recorded(self, warning_message: WarningMessage) -> None:
+        """pytest only warns of an unknown key, but it could be a misspelt gate."""
+        if unknown := _UNKNOWN_KEY.match(str(warning_message.message)):
+            raise pytest.UsageError(
+                f"{self._config.inipath or '-o'}: there is no setting {unknown[1]}."
+                " --harbor-x-y is harbor_x_y; `pytest --help` lists them."
+            )
 
     def begin(self) -> None:
         """Once the plan is written: make the checks that would otherwise fail every trial."""
@@ -148,9 +163,11 @@ class Controller:
             return "this shard has no trial, as there are fewer trials than shards"
         if trials:
             return "no trial was scored"
-        if settings.agents or settings.audit or settings.regrade:
+        if not (settings.agents or settings.audit or settings.regrade):
+            return "no agent is named (set harbor_agents, or give --harbor-agent=NAME)"
+        if self.plan and self.plan.dropped_tasks:
             return "no task was selected"
-        return "no agent is named (set harbor_agents, or give --harbor-agent=NAME)"
+        return "no task was selected (name the tasks' folder, or add it to testpaths)"
 
     def _store(self, summary: Summary) -> str | None:
         job = self._run.job
@@ -173,7 +190,7 @@ class Controller:
         ran = sum(not record.reused for record in self.records)
         if is_long and ran > 1 and not self._distributed:
             lines.append("hint: these trials ran one at a time; -n 4 runs four at once")
-        if lines:
+        if any(lines):
             terminalreporter.section("harbor")
         for line in lines:
             terminalreporter.line(line)

@@ -59,7 +59,9 @@ class Gating:
         """The one that was concluded, unless trials have been recorded since."""
         if self._card and self._card.summary is summary:
             return self._card
-        return Scorecard(summary, self._gates, self._baseline)
+        card = Scorecard(summary, self._gates, self._baseline)
+        self._card = self._card and card
+        return card
 
     def lines(self, width: int) -> list[str]:
         """The whole terminal report. Empty before `conclude`."""

@@ -45,7 +45,7 @@ class ItemReports:
         state.failed |= report.failed
         if report.when == "setup" and state.record:
             report.harbor_record = state.record.model_dump_json()  # type: ignore[attr-defined]
-        if report.when == "call" and report.passed and not state.scored:
+        if report.when == "call" and not report.skipped and not state.scored:
             report.harbor_needs_no_score = True  # type: ignore[attr-defined]
         if report.when == "teardown":
             report.harbor_kept = state.kept  # type: ignore[attr-defined]

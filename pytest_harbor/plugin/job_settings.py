@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -53,10 +54,7 @@ def _option_values(job: JobFile, base: Path) -> dict[str, Any]:
         "timeout_multiplier": job.timeout_multiplier,
         "retries": job.retry.max_retries,
         "env": _provider(environment),
-        "env_options": tuple(
-            f"{k}={json.dumps(v, default=str)}" for k, v in environment.kwargs.items()
-        )
-        or None,
+        "env_options": _provider_options(environment) or None,
         "cpus": environment.override_cpus,
         "memory": environment.override_memory_mb,
         "agents": tuple(variants),
@@ -91,12 +89,20 @@ def _source(dataset: JobDataset, registry: str | None) -> Source:
 
 
 def _provider(environment: JobEnvironment) -> str | None:
-    """Ours where there is one, unless the file has options, which are for Harbor's."""
+    """Ours where there is one. Options for docker are meant for Harbor's."""
     if environment.import_path:
         return environment.import_path
-    if environment.kwargs or environment.type not in (None, *loading.registered(PROVIDERS)):
-        return f"harbor:{environment.type or 'docker'}"
+    kind = environment.type or "docker"
+    if kind not in loading.registered(PROVIDERS) or (kind == "docker" and environment.kwargs):
+        return f"harbor:{kind}"
     return environment.type
+
+
+def _provider_options(environment: JobEnvironment) -> tuple[str, ...]:
+    """The bridge reads values as JSON, and our own providers as text."""
+    is_ours = _provider(environment) in loading.registered(PROVIDERS)
+    spell = str if is_ours else partial(json.dumps, default=str)
+    return tuple(f"{key}={spell(value)}" for key, value in environment.kwargs.items())
 
 
 def _variants(job: JobFile, base: Path) -> dict[str, dict[str, Any]]:

@@ -10,6 +10,7 @@ import pytest
 from pytest_harbor.errors import TaskWarning
 from pytest_harbor.plugin import advice
 from pytest_harbor.plugin.shield import COLLECT_TASK, SealedFolder
+from pytest_harbor.tasks.discovery import CONFIG_FILE
 from pytest_harbor.tasks.lint import lint
 from pytest_harbor.tasks.task import Task
 from pytest_harbor.text import printable
@@ -17,6 +18,9 @@ from pytest_harbor.text import printable
 
 def activate(config: pytest.Config) -> None:
     config.stash[COLLECT_TASK] = _collect_task
+    asked = config.getoption("harbor_lint") and not config.option.collectonly
+    if asked and not hasattr(config, "workerinput"):
+        config.pluginmanager.register(_MustLint(), "harbor-must-lint")
     if config.getoption("harbor_datasets") or config.getini("harbor_datasets"):
         from pytest_harbor.plugin.configuration import read_settings
         from pytest_harbor.plugin.datasets import Datasets
@@ -24,6 +28,23 @@ def activate(config: pytest.Config) -> None:
 
         with usage_errors():
             Datasets(config, read_settings(config))
+
+
+class _MustLint:
+    """A project's own tests would otherwise pass a run that found no task."""
+
+    _linted = False
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._linted |= report.nodeid.endswith(f"{CONFIG_FILE}::lint")
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if not self._linted:
+            session.exitstatus = session.exitstatus or pytest.ExitCode.NO_TESTS_COLLECTED
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if not self._linted:
+            terminalreporter.line("harbor: no task was linted; name the tasks' folder")
 
 
 def _collect_task(folder: SealedFolder) -> Iterable["LintFile"]:

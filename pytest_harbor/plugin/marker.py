@@ -19,6 +19,8 @@ class Marker:
 
     @classmethod
     def of(cls, node: pytest.Item) -> "Marker":
+        if sum(each.name == "harbor" and bool(each.args) for each in node.own_markers) > 1:
+            pytest.fail(f"{node.nodeid} has two harbor markers; write two tests", pytrace=False)
         mark = node.get_closest_marker("harbor")
         try:
             marker = cls(*mark.args, **mark.kwargs) if mark else cls()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import pytest
 
@@ -86,6 +86,15 @@ def declare(parser: pytest.Parser) -> None:
         for name in option.ini_names:
             kind = ini_types.get(option.kind, "string")
             parser.addini(name, f"as {option.flag}", type=kind, default=None)  # type: ignore[arg-type]
+
+
+def configured(config: pytest.Config, name: str) -> Any:
+    """An ini value. For one of the wrong type, pytest itself names neither the key nor the file."""
+    try:
+        return config.getini(name)
+    except (ValueError, TypeError, AttributeError, pytest.UsageError) as error:
+        source = config.inipath or "-o"
+        raise pytest.UsageError(f"{source}: {name} has a wrong value: {error}") from None
 
 
 def starts_trials(config: pytest.Config) -> bool:

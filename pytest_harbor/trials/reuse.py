@@ -1,11 +1,7 @@
 """Keeps an earlier scored trial in place of a new one, if none of its inputs has changed."""
 
 import hashlib
-import inspect
 import json
-import sys
-from functools import cache
-from pathlib import Path
 
 from pytest_harbor.agents.base import TRAJECTORY_FILE, Agent
 from pytest_harbor.environments.base import Provider
@@ -14,6 +10,7 @@ from pytest_harbor.results.trajectory import Trajectory
 from pytest_harbor.results.trial import TrialResult
 from pytest_harbor.tasks import files
 from pytest_harbor.trials import startup
+from pytest_harbor.trials.agent_code import code_hashes
 from pytest_harbor.trials.earlier import EarlierJob, copy_within
 from pytest_harbor.trials.trial import HarborResult, Trial, step_folder
 
@@ -47,21 +44,8 @@ def _agent_inputs(agent: Agent) -> list[object]:
         config.model_dump(mode="json", exclude={"upload", "skills"}),
         list(config.upload.values()),
         [(each.name, files.path_hash(each)) for each in (*config.upload, *config.skills, *matched)],
-        _code_hashes(agent.implementation),
+        code_hashes(agent.implementation),
     ]
-
-
-@cache
-def _code_hashes(kind: type) -> list[str]:
-    """The files of the packages that define an agent's class and its bases, ours apart."""
-    names = {each.__module__.partition(".")[0] for each in kind.__mro__}
-    paths: list[Path] = []
-    for name in sorted(names - {"pytest_harbor"} - sys.stdlib_module_names):
-        if folders := getattr(sys.modules[name], "__path__", None):
-            paths += (path for folder in folders for path in files.walk(Path(folder)))
-        else:
-            paths.append(Path(inspect.getfile(sys.modules[name])))
-    return [files.file_hash(p) for p in paths if p.is_file() and "__pycache__" not in p.parts]
 
 
 def reuse(trial: Trial, earlier: EarlierJob, wanted: str, new: TrialResult) -> HarborResult | None:
