@@ -26,6 +26,7 @@ class PodContainer(Container):
         self.secrets = pod.secrets
         self.defaults = shell.Defaults()
         self._name = name
+        self._out_of_memory = False
 
     @property
     def workdir(self) -> str:
@@ -37,12 +38,17 @@ class PodContainer(Container):
                 stdout(chunk)
         if session.code == 126 and complaint.startswith(shell.UNUSABLE.encode()):
             cause = complaint.decode(errors="replace").removeprefix(shell.UNUSABLE).strip()
+            if command.user and cause.startswith(shell.NO_USER):
+                raise self.pod.spec.missing_user(command.user)
             raise ContainerDiedError(f"the container cannot run a command: {cause}")
-        if session.code == _KILLED and command.script != ":":
+        if session.code == _KILLED and command.script != shell.WAS_OUT_OF_MEMORY:
             # Raises if it was the whole container that died.
-            self.run_command(Command(":", "/", {}, ROOT), stdout, stderr)
+            self._out_of_memory |= self.exec_own(shell.WAS_OUT_OF_MEMORY, ROOT).return_code == 0
         assert session.code is not None
         return session.code
+
+    def ran_out_of_memory(self) -> bool:
+        return self._out_of_memory
 
     def put_archive(self, archive: IO[bytes]) -> None:
         size = archive.seek(0, os.SEEK_END)

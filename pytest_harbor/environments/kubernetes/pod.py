@@ -2,55 +2,74 @@
 
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable
 
 from pytest_harbor.environments.base import Host
 from pytest_harbor.environments.kubernetes import status
 from pytest_harbor.environments.kubernetes.cluster import Cluster, Object, Refusal
 from pytest_harbor.environments.kubernetes.manifest import LABELS
+from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.errors import EngineError, EnvironmentStartTimeoutError
 
 _ANNOUNCE_AFTER_SEC = 15
 
 
 class Pod:
-    def __init__(self, cluster: Cluster, host: Host, variables: Mapping[str, str]) -> None:
-        """`variables` go into a Secret, since a pod's own are shown to all who may list pods."""
+    def __init__(self, cluster: Cluster, host: Host, spec: EnvironmentSpec) -> None:
+        self.spec = spec
         self.name = f"pytest-harbor-{uuid.uuid4().hex[:12]}"
         self.cluster = cluster
         self.secrets = host.variables.secrets
         #: The cluster may need another second or two to end its containers.
         self.is_removed = False
         self._announce = host.announce
-        self._variables = variables
 
     def create(self, manifest: Object) -> None:
-        call = self.cluster.call
-        if self._variables:
+        """Variables go into a Secret, since a pod's own are shown to all who may list pods."""
+        if self.spec.env:
             metadata = {"name": self.name, "labels": LABELS}
-            call("POST", "secrets", {"metadata": metadata, "stringData": self._variables})
-        uid = call("POST", "pods", manifest)["metadata"]["uid"]
-        if self._variables:
+            self._make("secrets", {"metadata": metadata, "stringData": self.spec.env})
+        uid = self._make("pods", manifest)["metadata"]["uid"]
+        if self.spec.env:
             owner = {"apiVersion": "v1", "kind": "Pod", "name": self.name, "uid": uid}
-            call("PATCH", f"secrets/{self.name}", {"metadata": {"ownerReferences": [owner]}})
+            owned = {"metadata": {"ownerReferences": [owner]}}
+            self.cluster.call("PATCH", f"secrets/{self.name}", owned)
+
+    def _make(self, kind: str, body: Object) -> Object:
+        """A full quota is waited for, since other trials end."""
+        pause = self._patience(self.spec.start_timeout_sec)
+        while True:
+            try:
+                return self.cluster.call("POST", kind, body)
+            except Refusal as refusal:
+                if not refusal.is_for_quota:
+                    raise
+                pause(str(refusal))
 
     def await_running(self, container: str, timeout_sec: float) -> None:
         """A pod that cannot be scheduled is waited for, since a node may come free or be added."""
+        pause = self._patience(timeout_sec)
+        while "running" not in status.state(pod := self.read(), container):
+            pause(status.obstacle(pod, container))
+
+    def _patience(self, timeout_sec: float) -> Callable[[str], None]:
+        """A function that is told the obstacle and pauses, or raises once the time is up."""
         began, announced = time.monotonic(), False
-        while True:
-            pod = self.read()
-            if "running" in status.state(pod, container):
-                return
-            waited, obstacle = time.monotonic() - began, status.obstacle(pod, container)
+
+        def pause(obstacle: str) -> None:
+            nonlocal announced
+            waited = time.monotonic() - began
             if waited > timeout_sec:
                 raise EnvironmentStartTimeoutError(
                     f"the pod did not start within {timeout_sec:g} s (build_timeout_sec),"
                     f" as {obstacle}"
-                )
+                ) from None
             if waited > _ANNOUNCE_AFTER_SEC and not announced:
                 announced = True
                 self._announce(f"waiting for {self.name}: {obstacle}")
             time.sleep(min(0.1 + waited / 10, 3))
+
+        return pause
 
     def read(self) -> Object:
         """Raises if the pod is past running."""
@@ -65,5 +84,5 @@ class Pod:
         return pod
 
     def remove(self) -> None:
-        self.cluster.remove(self.name, with_secret=bool(self._variables))
+        self.cluster.remove(self.name, with_secret=bool(self.spec.env))
         self.is_removed = True
