@@ -8,6 +8,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+import requests  # noqa: F401  (pytester half unloads what is first imported during a test)
 from hypothesis import given
 from hypothesis import strategies as st
 
