@@ -20,7 +20,7 @@ class CommandAgent(Agent):
     takes_kwargs = False
 
     def run(self, instruction: str, environment: Environment, context: AgentContext) -> None:
-        environment.write_file(INSTRUCTION_FILE, instruction.encode())
+        environment.replace_file(INSTRUCTION_FILE, instruction.encode())
         command = f"exec < {INSTRUCTION_FILE} > {_OUTPUT} 2>&1\n{self.config.command}"
         with following(environment, context, _OUTPUT):
             code = environment.exec(command, env=self._env(context)).return_code

@@ -6,7 +6,7 @@ from pytest_harbor.agents.output import following
 from pytest_harbor.environments.base import AGENT_LOGS, Environment
 from pytest_harbor.environments.packing import Parcel
 from pytest_harbor.errors import CannotRunError, TaskError
-from pytest_harbor.tasks import files
+from pytest_harbor.tasks import files, scripts
 from pytest_harbor.tasks.task import Task
 
 SOLUTION = "/solution"
@@ -26,6 +26,7 @@ class Oracle(Agent):
                 raise CannotRunError(f"the oracle has no solution to run: {script} is missing")
             if SCRIPT not in dict(files.uploadable(step.solution, task.path)):
                 raise TaskError(f"{script} is excluded by {files.IGNORE_FILE}; the oracle needs it")
+            scripts.refuse_utf16(script)
         self._env(task)
 
     def run(self, instruction: str, environment: Environment, context: AgentContext) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pytest_harbor import limits
 from pytest_harbor.errors import TaskError
-from pytest_harbor.tasks import digest, files
+from pytest_harbor.tasks import digest, files, scripts
 from pytest_harbor.tasks.config import TaskConfig
 from pytest_harbor.tasks.discovery import CONFIG_FILE
 from pytest_harbor.tasks.step import COMPOSE_FILE, DOCKERFILE, Definition, Step, resolve_steps
@@ -153,3 +153,6 @@ class Task:
             script = step.folder / "tests" / "test.sh"
             cause = f"is excluded by {files.IGNORE_FILE}" if script.exists() else "is missing"
             raise TaskError(f"{script} {cause}; the verifier needs it")
+        for names in uploaded:
+            if "test.sh" in names:
+                scripts.refuse_utf16(names["test.sh"])

@@ -65,11 +65,13 @@ def set_up(trial: Trial, environment: Environment, context: AgentContext) -> Non
 
 def _parcel_of(environment: Environment, uploads: list[tuple[str, Path]]) -> Parcel:
     parcel = Parcel()
-    for target, path in uploads:
-        target, path = environment.absolute(target), path.resolve()
+    for given, source in uploads:
+        path = source.resolve()
         if path.is_dir():
-            parcel.add_tree(target, path)
-        elif scripts.is_script(path):
+            parcel.add_tree(environment.absolute(given), path)
+            continue
+        target = environment.destination(given, source.name)
+        if scripts.is_script(path):
             parcel.add_bytes(target, scripts.repaired(path), 0o755)
         else:
             parcel.add_path(target, path)

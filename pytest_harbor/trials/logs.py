@@ -37,7 +37,7 @@ def take_trajectory(
             path.unlink(missing_ok=True)
             path.write_bytes(content)
         with suppress(EngineError):  # If the container is gone, the verifier will say so.
-            environment.write_file(f"{AGENT_LOGS}/{TRAJECTORY_FILE}", content)
+            environment.replace_file(f"{AGENT_LOGS}/{TRAJECTORY_FILE}", content)
         return trajectory
     try:
         return Trajectory.read(path) if path.is_file() else None

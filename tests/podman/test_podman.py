@@ -78,9 +78,11 @@ class TestRootless(Conformance):
             f"XDG_RUNTIME_DIR={runtime}",
         ]
         kept = [f"{name}={os.environ[name]}" for name in ("PATH", "CONTAINERS_CONF")]
+        address = "10.99.0.1"  # OWN_ADDRESS is also that of a rootless container's network.
+        subprocess.run(["ip", "address", "replace", address, "dev", "lo"], check=True)
         with (
             service(runtime, *user, *place, *kept, "podman"),
-            Rig(tmp_path_factory.mktemp("rig"), "docker") as rig,
+            Rig(tmp_path_factory.mktemp("rig"), "docker", own_address=address) as rig,
         ):
             yield rig
 

@@ -156,5 +156,5 @@ def test_publishing_without_the_extra_is_refused_before_any_trial(project):
     project.write("conftest.py", "import sys\nsys.modules['httpx'] = None\n")
     result = project.run("tasks", "--harbor-phoenix=http://unused.invalid")
     assert result.ret == pytest.ExitCode.USAGE_ERROR
-    assert "pytest-harbor[phoenix]" in result.stderr.str()
+    assert "/path/to/pytest-harbor[phoenix]" in result.stderr.str()
     assert not list(project.path.glob("jobs/*"))

@@ -3,6 +3,7 @@
 import pytest
 
 from cases import COMPOSE, IMAGE, SOLVE, TEST, TOML, bash, passes_if
+from project import docker
 from pytest_harbor.environments.conformance import CHECKS, Rig
 
 BRIDGED = "--harbor-env=harbor:docker"
@@ -33,7 +34,8 @@ SPYING = ("--harbor-env=spy:Spy", '--harbor-env-option=notes={"file": "notes.txt
 
 def test_harbors_docker_provider_conforms(tmp_path, subtests):
     """One test, so that xdist's workers do not each start the shared container."""
-    with Rig(tmp_path, "harbor:docker") as rig:
+    gateway = docker("network", "inspect", "bridge", "-f", "{{(index .IPAM.Config 0).Gateway}}")
+    with Rig(tmp_path, "harbor:docker", own_address=gateway.strip()) as rig:
         for check in CHECKS:
             with subtests.test(check.__name__):
                 check(rig)

@@ -23,7 +23,7 @@ printf '%s\\n' 'nameserver {rules.RESOLVER}' "$others" >/etc/resolv.conf"""
 
 class PodEnvironment(PodContainer, Environment):
     def __init__(self, provider: "KubernetesProvider", spec: EnvironmentSpec) -> None:
-        super().__init__(Pod(provider.cluster, provider.host, spec.env), MAIN)
+        super().__init__(Pod(provider.cluster, provider.host, spec), MAIN)
         self.spec = spec
         self._provider = provider
         self._guard = PodContainer(self.pod, GUARD) if guard.is_needed(spec) else None
@@ -35,7 +35,7 @@ class PodEnvironment(PodContainer, Environment):
         self.defaults = image.defaults(spec)
         wanted = manifest.pod(pod.name, spec, image, provider.options, provider.host.settings)
         if self._guard:
-            wanted = manifest.with_guard(wanted, provider.guard_image(spec, image.architecture))
+            wanted = provider.with_guard(spec, wanted, image.architecture)
         self._state = "starting"
         pod.cluster.reaper.watch(pod.name)
         pod.create(wanted)

@@ -50,7 +50,8 @@ def _explained(url: str, key_variable: str, kind: type[HarborError]) -> Iterator
         import phoenix.client  # noqa: F401
     except ImportError:
         raise ConfigError(
-            "exporting needs the extra `phoenix`: install pytest-harbor[phoenix]"
+            "exporting needs the phoenix extra. Install it from where pytest-harbor came from,"
+            " as in pip install '/path/to/pytest-harbor[phoenix]'"
         ) from None
     if not url.lower().startswith(("http://", "https://")):
         raise ConfigError("give the server as a URL, such as http://localhost:6006")
