@@ -9,12 +9,12 @@ Harbor and inspect-harbor need Python 3.12, so give each a virtual environment o
 import argparse
 import os
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 
 from runners import BareDocker, Harbor, InspectHarbor, PytestHarbor, Run, Runner
 from scenarios import SCENARIOS, write_task
@@ -91,22 +91,19 @@ def warm_up(runner: Runner, task: Path) -> bool:
     return True
 
 
-def best_time(runner: Runner, task: Path, trials: int, repeat: int) -> tuple[float, int]:
-    """Return the lowest median time, and the concurrency that gave it."""
-    return min(
-        (statistics.median(time_run(runner, task, trials, level) for _ in range(repeat)), level)
-        for level in sorted({min(level, trials) for level in runner.concurrency})
-    )
-
-
 def table_rows(runners: list[Runner], task: Path, trials: int, repeat: int) -> list[str]:
-    """Time each runner. Ratios are against the first."""
-    times = [best_time(runner, task, trials, repeat) for runner in runners]
-    reference, _ = times[0]
+    """Each runner at its best concurrency. Ratios are of medians, against the first runner."""
+    times = [{min(level, trials): [] for level in runner.concurrency} for runner in runners]
+    for _ in range(repeat):  # In rounds, so that a machine whose speed drifts favours nobody.
+        for runner, by_level in zip(runners, times, strict=True):
+            for level, seconds in by_level.items():
+                seconds.append(time_run(runner, task, trials, level))
+    best = [min(by_level.items(), key=lambda pair: median(pair[1])) for by_level in times]
+    reference = median(best[0][1])
     return [
-        f"| {task.name} | {trials} | {runner.name} | {concurrency} "
-        f"| {seconds:.2f} | {reference / seconds:.1f} |"
-        for runner, (seconds, concurrency) in zip(runners, times, strict=True)
+        f"| {task.name} | {trials} | {runner.name} | {level} | {median(seconds):.2f}"
+        f" ({min(seconds):.2f} to {max(seconds):.2f}) | {reference / median(seconds):.1f} |"
+        for runner, (level, seconds) in zip(runners, best, strict=True)
     ]
 
 

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from filelock import FileLock
 from platformdirs import user_cache_path
 
 from pytest_harbor.environments.container import Container
+from pytest_harbor.environments.locks import lock
 from pytest_harbor.errors import CannotRunError
 
 _PROCESSORS = {"x86_64": "x64", "aarch64": "arm64"}
@@ -55,7 +55,7 @@ class Tool:
     def on_host(self, build: str) -> Path:
         """The files of a build. One process fetches them, and the others wait."""
         folder, scratch = self.cache / build, self.cache / f"{build}.partial"
-        with FileLock(self.cache / f"{build}.lock"):
+        with lock(self.cache / f"{build}.lock"):
             if not folder.exists():
                 shutil.rmtree(scratch, ignore_errors=True)
                 scratch.mkdir()

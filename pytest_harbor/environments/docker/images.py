@@ -19,6 +19,7 @@ from pytest_harbor.environments.base import Host
 from pytest_harbor.environments.docker.cache import BuildCache
 from pytest_harbor.environments.docker.engine import Engine, engine_faults
 from pytest_harbor.environments.docker.repairs import repaired_context
+from pytest_harbor.environments.locks import lock
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.errors import BuildError, EnvironmentStartTimeoutError
 from pytest_harbor.tasks import files
@@ -96,9 +97,7 @@ class Images:
     def _once(self, name: str, make: Callable[[], None]) -> dict[str, Any]:
         if image := self._inspect(name):
             return image
-        from filelock import FileLock
-
-        with FileLock(self._cache.lock_file(name)):
+        with lock(self._cache.lock_file(name)):
             if failure := self._cache.failure(name, self._host.job_id):
                 raise failure
             try:

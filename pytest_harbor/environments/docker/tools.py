@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from docker.errors import APIError, NotFound
 from docker.types import Mount
-from filelock import FileLock
 
 from pytest_harbor.environments.docker import volumes
 from pytest_harbor.environments.docker.cache import BuildCache
 from pytest_harbor.environments.docker.engine import Engine, engine_faults
+from pytest_harbor.environments.locks import lock
 from pytest_harbor.environments.packing import Parcel
 from pytest_harbor.environments.tools import Tool, prune_cache
 
@@ -41,7 +41,7 @@ def fill(env: "DockerEnvironment", tool: Tool, build: str) -> None:
     """Add a build to the tool's volume."""
     source = tool.on_host(build)
     with (
-        FileLock(tool.cache / f"{build}.volume.lock"),
+        lock(tool.cache / f"{build}.volume.lock"),
         volumes.opened(env, _PREFIX + tool.name, env.definition["Image"]) as (container, folder),
     ):
         with suppress(NotFound):  # Otherwise another worker was quicker.

@@ -5,7 +5,6 @@ from contextlib import suppress
 from typing import Any
 
 from docker.errors import APIError
-from filelock import FileLock
 
 from pytest_harbor.environments.base import Host
 from pytest_harbor.environments.docker.cache import BuildCache
@@ -26,7 +25,7 @@ class Registry:
         name = f"{self.repository}:{tag}"
         lock = BuildCache().lock_file(name)
         pushed = lock.with_suffix(f".{self._host.job_id}")
-        with FileLock(lock):
+        with lock(lock):
             if not pushed.exists():
                 with engine_faults():
                     self._engine.api.tag(image["Id"], self.repository, tag)
