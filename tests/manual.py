@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -16,10 +17,18 @@ def blocks(page, language=None):
     return [block for kind, block in found if kind == language] if language else found
 
 
-def type_in(project, commands, programs=None):
+def commands(page, word):
+    """The arguments of each command that has `word` in it, its program first."""
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    found = [shlex.split(line, comments=True) for line in lines if word in line]
+    assert found
+    return found
+
+
+def type_in(project, script, programs=None):
     """Run shell commands, with our `pytest` first on PATH unless `programs` is another folder."""
     path = f"{programs or Path(sys.executable).parent}{os.pathsep}$PATH"
-    return project.pytester.run("bash", "-ec", f'PATH="{path}"\n{commands}')
+    return project.pytester.run("bash", "-ec", f'PATH="{path}"\n{script}')
 
 
 def follow(project, page):

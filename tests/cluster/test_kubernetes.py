@@ -23,6 +23,7 @@ from cases import (
     dockerfile,
     passes_if,
 )
+from manual import commands
 from project import docker, wait_until
 from provider_suite import OWN_ADDRESS, Conformance, Trials
 from pytest_harbor import errors
@@ -273,3 +274,11 @@ def test_output_ends_at_the_mark_however_it_is_cut(text, cuts):
         certain, held = split_at(mark, held + data[start:end])
         seen += certain
     assert (seen, held) == (text.encode(), b"aabc007")
+
+
+def test_the_manuals_command(project):
+    project.task()
+    ((_, *arguments),) = commands("docs/kubernetes.md", "--harbor-env=")
+    here = [each.replace("registry.example.com", "localhost:5000") for each in arguments]
+
+    project.pytest(*here, "-n2").assert_outcomes(passed=1)

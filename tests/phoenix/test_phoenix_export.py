@@ -12,7 +12,7 @@ import pytest
 from click.testing import CliRunner
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from documented import commands
+from manual import commands
 from project import wait_until
 from pytest_harbor.cli import main
 from recorded_jobs import record, trajectory
@@ -153,7 +153,7 @@ def test_a_run_publishes_itself_as_the_manual_says(url, get, project):
     project.task()
     run, again = (
         [word.replace("http://localhost:6006", url) for word in command[1:]]
-        for command in commands("localhost:6006")
+        for command in commands("docs/results.md", "localhost:6006")
     )
     for result in project.pytest(*run), project.cli(*again):
         assert result.ret == 0
@@ -203,7 +203,7 @@ def collect(tmp_path, monkeypatch):
             self.end_headers()
 
     def collect(files):
-        ((_, _, path, option, _),) = commands("--otlp")
+        ((_, _, path, option, _),) = commands("docs/results.md", "--otlp")
         record(tmp_path / path, job({"a": [1]}), files)
         assert "sent 1 trace" in export(path, option, f"http://127.0.0.1:{server.server_port}")
         return requests[-1][0], [span for _, spans in requests[1:] for span in spans]

@@ -10,6 +10,7 @@ import pytest
 
 from cases import COMPOSE, SOLVE, bash
 from docker_tasks import check_shared_memory
+from manual import blocks, type_in
 from project import docker, wait_until
 from provider_suite import OWN_ADDRESS, Conformance, Trials, require_testbed
 from pytest_harbor.environments.conformance import Rig
@@ -148,3 +149,19 @@ def test_a_failed_login_shows_what_ssh_said(project, monkeypatch, address, cause
 
     assert run.ret == pytest.ExitCode.USAGE_ERROR
     run.stderr.fnmatch_lines([f"*no Docker engine answers at DOCKER_HOST={address}*", f"*{cause}*"])
+
+
+def test_the_manuals_commands(project, monkeypatch):
+    monkeypatch.setenv("DOCKER_CONFIG", str(project.path / ".docker"))
+    docker("context", "create", "builder", f"--docker=host={SSH}")
+    (project.path / "certs").symlink_to(f"{os.environ['TESTBED']}/tls")
+    project.write("pytest.ini", "[pytest]\nharbor_agents = oracle")
+    project.task()
+    (script,) = blocks("docs/environments.md", "sh")
+    ours = {"me@builder": "builder", "tcp://builder:2376": TCP, "-n 32": "-n 2"}
+    for example, real in ours.items():
+        script = script.replace(example, real)
+
+    run = type_in(project, script)
+
+    assert (run.ret, run.stdout.str().count("1/1 trials passed")) == (0, 3)

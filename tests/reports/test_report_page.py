@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from cases import SOLVE, bash
-from documented import commands
+from manual import commands
 from project import wait_until
 from pytest_harbor.reports.html import report as report_module
 from pytest_harbor.reports.html.page import read_block
@@ -123,7 +123,9 @@ def test_the_viewer_serves_no_page_of_a_job_and_answers_only_its_own_name(tmp_pa
     assert "summary.json is damaged" in rows["torn"]["damage"]
 
 
-@pytest.mark.parametrize("documented", commands("pytest-harbor view"), ids=" ".join)
+@pytest.mark.parametrize(
+    "documented", commands("docs/results.md", "pytest-harbor view"), ids=" ".join
+)
 def test_the_view_commands_of_the_manual(documented, tmp_path, monkeypatch):
     record(tmp_path / "jobs/nightly", job({"a": [1]}))
     monkeypatch.chdir(tmp_path)

@@ -8,6 +8,7 @@ import pytest
 from harbor.models.trajectories import Trajectory
 
 from cases import DOCKERFILE, TEST, TOML, bash, dockerfile, passes_if
+from manual import commands
 
 LOGS = Path(__file__).parents[1] / "agent_logs"
 TMUX = {
@@ -288,3 +289,18 @@ def test_a_wrong_name_or_option_is_a_usage_error(project, agent, message):
     result = project.run(agent=agent)
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     result.stderr.fnmatch_lines([message])
+
+
+def test_the_manuals_commands(project, model):
+    """With the scripted model, and Harbor's docker in place of a hosted sandbox."""
+    recorder = dockerfile(
+        "RUN apt-get update && apt-get install --yes --no-install-recommends tmux asciinema"
+    )
+    project.task(files={DOCKERFILE: recorder})
+    project.write("my_package/agents.py", f"{CUSTOM}\nMyHarborAgent = Mine")
+    ours = {"anthropic/claude-haiku-4-5": "openai/gpt-4o", "daytona": "docker", "32": "0"}
+
+    for _, *arguments in commands("docs/harbor-bridge.md", "pytest tasks"):
+        for example, real in ours.items():
+            arguments = [each.replace(example, real) for each in arguments]
+        project.pytest(*arguments).assert_outcomes(passed=1)
