@@ -9,6 +9,7 @@ from docker.errors import APIError
 from pytest_harbor.environments.base import Host
 from pytest_harbor.environments.docker.cache import BuildCache
 from pytest_harbor.environments.docker.engine import Engine, engine_faults
+from pytest_harbor.environments.locks import lock
 from pytest_harbor.errors import EngineError, EnvironmentStartTimeoutError
 from pytest_harbor.text import tail
 
@@ -23,9 +24,9 @@ class Registry:
         """Push once in a run, across workers. The name that is returned never changes content."""
         tag = image["Id"].removeprefix("sha256:")
         name = f"{self.repository}:{tag}"
-        lock = BuildCache().lock_file(name)
-        pushed = lock.with_suffix(f".{self._host.job_id}")
-        with lock(lock):
+        lock_file = BuildCache().lock_file(name)
+        pushed = lock_file.with_suffix(f".{self._host.job_id}")
+        with lock(lock_file):
             if not pushed.exists():
                 with engine_faults():
                     self._engine.api.tag(image["Id"], self.repository, tag)
