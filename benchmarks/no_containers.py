@@ -14,7 +14,7 @@ import pytest
 from pytest_harbor import Environment
 from pytest_harbor.masking import Secrets
 
-_chance = random.Random(str(sys.argv))  # Seeded, but not alike in jobs of different names.
+_chance = random.Random(sys.argv[-1])  # Seeded by the last option, which names the job.
 
 
 class Nowhere(Environment):
