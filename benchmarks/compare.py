@@ -123,7 +123,6 @@ def main() -> None:
         tasks += [Path(shutil.copytree(task, Path(folder, task.name))) for task in options.tasks]
         for task in tasks:
             able = [runner for runner in runners if warm_up(runner, task)]
-            table += [f"| {task.name} | | {r.name} | | | |" for r in runners if r not in able]
             for trials in options.trials:
                 table += table_rows(able, task, trials, options.repeat)
     print("\n".join(table))
