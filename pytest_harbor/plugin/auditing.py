@@ -3,7 +3,6 @@
 import os
 import textwrap
 from collections.abc import Generator
-from contextlib import suppress
 from typing import Any
 
 import pytest
@@ -12,10 +11,11 @@ from pytest_harbor.audit.checks import ONCE, Auditor
 from pytest_harbor.audit.effect import Effects
 from pytest_harbor.environments.base import Environment
 from pytest_harbor.environments.spec import EnvironmentSpec
-from pytest_harbor.errors import AuditWarning, TrialError
+from pytest_harbor.errors import AuditWarning
 from pytest_harbor.plugin import advice, outcomes
 from pytest_harbor.plugin.audit_report import AuditReport
 from pytest_harbor.plugin.collector import Collector, Slot
+from pytest_harbor.plugin.environments import remove_all
 from pytest_harbor.plugin.planning import Planner
 from pytest_harbor.plugin.run import Run
 from pytest_harbor.results.audit import Check, Finding
@@ -105,9 +105,7 @@ class Auditing:
         ).run()
         # A check's own trial lives until teardown, like any other. Its mutants would pile up.
         if trial.planned != self._planner.planned[item.nodeid]:
-            for environment in started:
-                with suppress(TrialError):
-                    environment.stop()
+            remove_all(started)
         return result
 
     @pytest.hookimpl(wrapper=True)

@@ -40,10 +40,10 @@ class Environments:
             self._await_removal()
             if made and isinstance(item, TrialItem) and state.scored:
                 # Removal is mostly waiting, which the next trial's start can fill.
-                self._removal = threading.Thread(target=_remove, args=[made])
+                self._removal = threading.Thread(target=remove_all, args=[made])
                 self._removal.start()
             else:
-                _remove(made)
+                remove_all(made)
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         if not isinstance(item, TrialItem):
@@ -61,7 +61,7 @@ class Environments:
             self._removal.join()
 
 
-def _remove(environments: list[Environment]) -> None:
+def remove_all(environments: list[Environment]) -> None:
     for environment in reversed(environments):
         with suppress(TrialError):  # What the engine cannot remove now is tried again at exit.
             environment.stop()

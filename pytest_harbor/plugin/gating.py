@@ -60,7 +60,8 @@ class Gating:
         if self._card and self._card.summary is summary:
             return self._card
         card = Scorecard(summary, self._gates, self._baseline)
-        self._card = self._card and card
+        if self._card:  # So that the terminal shows those trials too. An audit has no card.
+            self._card = card
         return card
 
     def lines(self, width: int) -> list[str]:

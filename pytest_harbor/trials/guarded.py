@@ -9,6 +9,7 @@ from pytest_harbor import limits
 from pytest_harbor.environments.base import TESTS, VERIFIER_LOGS
 from pytest_harbor.environments.packing import Parcel
 from pytest_harbor.errors import ContainerDiedError, EngineError
+from pytest_harbor.tasks import files
 from pytest_harbor.trials.leftovers import Leftovers, run_check
 from pytest_harbor.trials.verifier import Verifier, VerifierRun
 
@@ -94,10 +95,9 @@ def _hashes(archive: IO[bytes]) -> dict[str, str]:
     hashes = {}
     with archive, tarfile.open(fileobj=archive, mode="r|") as tar:
         for member in tar:
-            digest = hashlib.sha256(member.linkname.encode(errors="replace"))
             if member.isreg() and (content := tar.extractfile(member)):
-                while chunk := content.read(limits.MIB):
-                    digest.update(chunk)
-            if not member.isdir():
-                hashes[member.name] = digest.hexdigest()
+                hashes[member.name] = files.stream_hash(content)
+            elif not member.isdir():
+                target = member.linkname.encode(errors="replace")
+                hashes[member.name] = hashlib.sha256(target).hexdigest()
     return hashes

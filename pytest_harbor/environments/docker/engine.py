@@ -29,6 +29,7 @@ ENVIRONMENT_LABEL = "pytest-harbor.environment"
 _FAULTS = (DockerException, requests.RequestException, urllib3.exceptions.HTTPError)
 _CALL_TIMEOUT_SEC = 300
 _GREETING_TIMEOUT_SEC = 45
+_PLUGIN_TIMEOUT_SEC = 30
 _WENT_AWAY = "the container engine went away: "
 
 
@@ -167,7 +168,8 @@ class Engine:
         )
 
     def has_plugin(self, name: str) -> bool:
-        return self.cli(name, "version", timeout_sec=None, capture_output=True).returncode == 0
+        done = self.cli(name, "version", timeout_sec=_PLUGIN_TIMEOUT_SEC, capture_output=True)
+        return done.returncode == 0
 
     def _command_line(self, arguments: Sequence[str]) -> list[str]:
         if "compose" not in arguments[:2] and self.is_podman:
