@@ -93,6 +93,17 @@ def test_a_fingerprint_that_covers_nothing_is_refused(project, pattern):
     project.run(agent="mine").stderr.fnmatch_lines(["*fingerprint * matches nothing in *"])
 
 
+def test_a_reused_trial_takes_the_name_that_its_task_has_now(project):
+    project.task("same", folder="tasks/x")
+    project.run()
+    project.task("same", folder="tasks/y")
+
+    project.run(f"--harbor-reuse={project.job}", "--harbor-trials=2")
+
+    assert reused(project) == [True, False, False, False]
+    assert [t["task"] for t in project.trials] == ["tasks/x/same"] * 2 + ["tasks/y/same"] * 2
+
+
 def test_a_link_out_of_an_earlier_trial_is_not_copied(project):
     project.task()
     project.run()

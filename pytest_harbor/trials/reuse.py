@@ -59,10 +59,10 @@ def reuse(trial: Trial, earlier: EarlierJob, wanted: str, new: TrialResult) -> H
     if result.pytest_harbor is None or result.pytest_harbor.fingerprint != wanted:
         return None
     copy_within(earlier.folder(old), trial.folder, leave_out=_WRITTEN_ANEW)
-    place = ("trial_name", "trial_uri", "task_id", "config")
+    place = ("task_name", "trial_name", "trial_uri", "task_id", "config")
     result = result.model_copy(update={key: getattr(new, key) for key in place})
-    here = {"folder": trial.planned.folder, "node_id": trial.planned.node_id, "reused": True}
-    record = old.model_copy(update=here).judged(trial.rule)
+    here = {key: getattr(trial.planned, key) for key in ("task", "folder", "node_id")}
+    record = old.model_copy(update=here | {"reused": True}).judged(trial.rule)
     return HarborResult(record, result, trial.folder, _stored_trajectory(trial))
 
 
