@@ -14,7 +14,7 @@ from agent_project import CLAUDE, CODEX, KEY, both, call, shell
 import scripted_model
 from cases import DOCKERFILE, SAID_HELLO, SAY_HELLO, TEST, TOML, dockerfile, passes_if
 
-EXAMPLES = Path(__file__).parents[2] / "example_tasks"
+EXAMPLES = Path(__file__).parents[3] / "example_tasks"
 # With one, Codex is strict about our own settings too.
 OWN_KWARG = {CLAUDE: "max_turns = 20", CODEX: 'skills.config = [{ name = "x", enabled = false }]'}
 

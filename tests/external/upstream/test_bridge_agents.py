@@ -10,7 +10,7 @@ from harbor.models.trajectories import Trajectory
 from cases import DOCKERFILE, TEST, TOML, bash, dockerfile, passes_if
 from manual import commands
 
-LOGS = Path(__file__).parents[1] / "agent_logs"
+LOGS = Path(__file__).parents[2] / "support" / "agent_logs"
 TMUX = {
     DOCKERFILE: dockerfile(
         "RUN apt-get update && apt-get install --yes --no-install-recommends tmux"

@@ -9,7 +9,7 @@ import pytest
 from pytest_harbor.results.merging import merge
 from pytest_harbor.results.sources import load_summary
 
-JOBS = sorted(Path(__file__).with_name("stored_jobs").iterdir())
+JOBS = sorted((Path(__file__).parents[2] / "support" / "stored_jobs").iterdir())
 
 
 @pytest.mark.parametrize("job", JOBS, ids=lambda job: job.name)

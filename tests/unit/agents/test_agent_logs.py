@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from pytest_harbor.agents.logs import claude_code, codex, steps, verdict
 from pytest_harbor.results.trajectory import TrajectoryAgent
 
-LOGS = Path(__file__).with_name("agent_logs")
+LOGS = Path(__file__).parents[2] / "support" / "agent_logs"
 READERS = {"claude-code": claude_code.read, "codex": codex.read}
 
 both = pytest.mark.parametrize("program", READERS)

@@ -8,7 +8,7 @@ from harbor.models.trajectories import Trajectory
 from pytest_harbor.agents.logs import claude_code, codex, steps
 from pytest_harbor.results.trajectory import TrajectoryAgent
 
-LOGS = sorted((Path(__file__).parents[1] / "agent_logs").glob("*.jsonl"))
+LOGS = sorted((Path(__file__).parents[2] / "support" / "agent_logs").glob("*.jsonl"))
 
 
 @pytest.mark.parametrize("path", LOGS, ids=lambda path: path.stem)

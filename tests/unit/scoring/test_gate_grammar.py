@@ -73,7 +73,7 @@ def test_any_text_is_refused_or_survives_printing(pieces, ending):
 
 @pytest.mark.parametrize("page", ["gates.md", "ci.md"])
 def test_the_gates_in_the_docs_are_valid(page):
-    text = (Path(__file__).parents[2] / "docs" / page).read_text(encoding="utf-8")
+    text = (Path(__file__).parents[3] / "docs" / page).read_text(encoding="utf-8")
     assert parse_gates(
         quoted or bare for quoted, bare in re.findall(r"-gate=(?:'(.+?)'|([\w-]+))", text)
     )
