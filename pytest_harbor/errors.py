@@ -1,12 +1,45 @@
-"""Everything that can go wrong without being a bug of ours.
+"""Everything that can go wrong without being a bug of ours, and what it does to a trial.
 
-A trial records its error by class name. Where Harbor has a name for the same fault, that name
-is used, so that Harbor's tools class our trials as they class their own.
+Where Harbor has a name for the same fault, that name is used, so that Harbor's tools class our
+trials as they class their own. We ourselves go by an error's `effect`, never by its name.
 """
+
+from enum import Enum
+
+
+class Effect(str, Enum):
+    """What an error does to its trial."""
+
+    #: The agent's own failure: its work is still verified and scored.
+    SCORED = "scored"
+    #: Unscored. The agent may have caused it, so a second try could hide the agent's failure.
+    FINAL = "final"
+    #: Unscored, and run again by `--harbor-reuse`.
+    UNSCORED = "unscored"
+    #: Unscored, and attempted again by `--harbor-retries`.
+    RETRIED = "retried"
+    #: Unscored, and shown as a skip.
+    SKIPPED = "skipped"
+    #: Unscored, and the agent's other trials do not start.
+    STOPS_AGENT = "stops-agent"
+
+
+class Phase(str, Enum):
+    """The part of a trial in which an error happened, in the order in which they run."""
+
+    ADMISSION = "admission"
+    ENVIRONMENT = "environment"
+    AGENT_SETUP = "agent-setup"
+    STEP_SETUP = "step-setup"
+    AGENT = "agent"
+    ARTIFACTS = "artifacts"
+    VERIFIER = "verifier"
 
 
 class HarborError(Exception):
     """The message names the cause and the fix, and is shown without a traceback."""
+
+    effect = Effect.UNSCORED
 
 
 class TaskWarning(UserWarning):
@@ -22,71 +55,129 @@ class ConfigError(HarborError):
 
 
 class TrialError(HarborError):
-    """Leaves a trial unscored."""
-
-
-class TaskError(TrialError):
-    """The task's files are wrong."""
+    """The trial is left unscored."""
 
 
 class CannotRunError(TrialError):
-    """The trial is sound but cannot run here, so it is skipped."""
+    """The trial is sound but cannot run here."""
 
-
-class BuildError(TrialError):
-    """An image could not be built or pulled."""
-
-
-class ContainerDiedError(TrialError):
-    """The container stopped, or became unusable, while the trial needed it."""
-
-
-class ExecTimeoutError(TrialError):
-    """A command outlasted its `timeout_sec` and was killed."""
-
-
-class DownloadLimitError(TrialError):
-    """A container offered more than `limits` allows."""
-
-
-class StepSetupError(TrialError):
-    """A step's setup.sh failed."""
-
-
-class VerifierTimeoutError(TrialError):
-    """The verifier outlasted its timeout."""
-
-
-class VerifierDisturbedError(TrialError):
-    """A miss that may be our doing, since a process of the agent's was paused."""
-
-
-class RewardFileNotFoundError(TrialError):
-    """The verifier wrote no reward."""
-
-
-class RewardFileEmptyError(TrialError):
-    """The verifier wrote an empty reward file."""
-
-
-class VerifierOutputParseError(TrialError):
-    """The reward file holds no usable reward."""
-
-
-class RegradeError(TrialError):
-    """A recorded trial lacks what today's verifier needs."""
+    effect = Effect.SKIPPED
 
 
 class CancelledError(TrialError):
     """The run was interrupted."""
 
 
+class RegradeError(TrialError):
+    """A recorded trial lacks what today's verifier needs."""
+
+
+# Caused by the agent.
+
+
+class AgentError(HarborError):
+    """The agent failed. What it did until then is still verified and scored."""
+
+    effect = Effect.SCORED
+
+
+class AgentTimeoutError(AgentError):
+    """The agent was stopped at its timeout."""
+
+
+class NonZeroAgentExitCodeError(AgentError):
+    """The agent's program exited with an error."""
+
+
+class RewardTamperedError(HarborError):
+    """A process left by the agent interfered with the verifier. The trial scores 0."""
+
+    effect = Effect.SCORED
+
+
+# Perhaps caused by the agent. Before an agent has run, these count as the task's.
+
+
+class SuspectError(TrialError):
+    """The agent may have caused this, so the trial gets no second try."""
+
+    effect = Effect.FINAL
+
+
+class ContainerDiedError(SuspectError):
+    """The container stopped, or became unusable, while the trial needed it."""
+
+
+class ExecTimeoutError(SuspectError):
+    """A command outlasted its `timeout_sec` and was killed."""
+
+
+class DownloadLimitError(SuspectError):
+    """A container offered more than `limits` allows."""
+
+
+class StepSetupError(SuspectError):
+    """A step's setup.sh failed."""
+
+
+class VerifierTimeoutError(SuspectError):
+    """The verifier outlasted its timeout."""
+
+
+class VerifierDisturbedError(SuspectError):
+    """The trial missed while a process of the agent's was paused."""
+
+
+class RewardFileNotFoundError(SuspectError):
+    """The verifier wrote no reward."""
+
+
+class RewardFileEmptyError(SuspectError):
+    """The verifier wrote an empty reward file."""
+
+
+class VerifierOutputParseError(SuspectError):
+    """The reward file holds no usable reward."""
+
+
+class DisputedError(SuspectError):
+    """The verifier gave more in the agent's container than in a clean copy of it."""
+
+
+# Caused by the task.
+
+
+class TaskError(TrialError):
+    """The task's files are wrong."""
+
+
+class BuildError(TrialError):
+    """An image could not be built or pulled."""
+
+
+class CollectHookError(TrialError):
+    """A collect hook failed, so the verifier would not get what the task meant it to."""
+
+
+class VerifierInstallError(TrialError):
+    """The verifier could not install what it needs, so its reward says nothing of the agent."""
+
+
+# Caused from outside.
+
+
 class OutsideError(TrialError):
-    """A fault of neither task nor agent. Only these are retried."""
+    """Neither the task nor the agent is at fault, so another attempt may succeed."""
+
+    effect = Effect.RETRIED
 
 
 class EngineError(OutsideError):
     """The container engine refused a request or went away."""
+
+
+class RegistryError(OutsideError):
+    """An image's registry limited the rate, failed or could not be reached."""
 
 
 class StorageError(OutsideError):
@@ -107,19 +198,3 @@ class AgentSetupTimeoutError(OutsideError):
 
 class WorkerCrashError(OutsideError):
     """The xdist worker died during the trial."""
-
-
-class AgentError(HarborError):
-    """The agent's own failure. What it did until then is still verified and scored."""
-
-
-class AgentTimeoutError(AgentError):
-    """The agent was stopped at its timeout."""
-
-
-class NonZeroAgentExitCodeError(AgentError):
-    """The agent's program exited with an error."""
-
-
-class RewardTamperedError(HarborError):
-    """A process left by the agent interfered with the verifier. The trial scores 0."""

@@ -71,6 +71,10 @@ class Secrets:
             cut = min(across)
 
 
+#: The secrets of this process. Every sink masks them: see "Secrets" in docs/architecture.md.
+SECRETS = Secrets()
+
+
 def mask_log_records(secrets: Secrets) -> Callable[[], None]:
     """For every handler, a log file's too. Returns the function that ends it."""
     make_record = logging.getLogRecordFactory()

@@ -23,8 +23,12 @@ class Settings:
     job_name: str | None = None
     threshold: float = 1.0
     reward_key: str | None = None
+    #: The lowest and the highest score, where the run declares them.
+    score_range: tuple[float, float] | None = None
     gates: tuple[str, ...] = ()
     baseline: str | None = None
+    allow_missing: tuple[str, ...] = ()
+    no_gates: bool = False
     reuse: Path | None = None
     regrade: Path | None = None
     retries: int = 0

@@ -3,13 +3,16 @@
 import re
 from pathlib import Path
 
+from pytest_harbor.masking import SECRETS
+
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    """Drop colours and replace whatever else could steer a terminal or break XML."""
-    return _CONTROL.sub("\ufffd", _ESCAPE_SEQUENCE.sub("", text.replace("\r\n", "\n")))
+    """Mask secrets, drop colours, and replace what else could steer a terminal or break XML."""
+    plain = _ESCAPE_SEQUENCE.sub("", SECRETS.mask(text).replace("\r\n", "\n"))
+    return _CONTROL.sub("\ufffd", plain)
 
 
 def tail(output: bytes, lines: int = 30, width: int = 300) -> str:

@@ -4,7 +4,8 @@ from abc import ABC, abstractmethod
 
 from pytest_harbor.agents.config import AgentConfig
 from pytest_harbor.agents.context import AgentContext
-from pytest_harbor.environments.base import Environment, Host
+from pytest_harbor.context import RunContext
+from pytest_harbor.environments.base import Environment
 from pytest_harbor.environments.tools import Tool
 from pytest_harbor.errors import CannotRunError
 from pytest_harbor.results.trajectory import Trajectory, TrajectoryAgent
@@ -21,7 +22,7 @@ class Agent(ABC):
     #: Whether it reads `config.kwargs`. If not, a variant that has any is refused.
     takes_kwargs = True
 
-    def __init__(self, config: AgentConfig, host: Host) -> None:
+    def __init__(self, config: AgentConfig, host: RunContext) -> None:
         self.config = config
         self.host = host
 

@@ -19,7 +19,7 @@ class AgentConfig(Table):  # type: ignore[no-redef]
     model: str | None = None
     version: str | None = None
     command: str | None = None
-    #: Host path, from the rootdir, to container path.
+    #: RunContext path, from the rootdir, to container path.
     upload: dict[Path, str] = {}
     env: dict[str, str] = {}
     kwargs: dict[str, Any] = {}

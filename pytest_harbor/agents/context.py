@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pytest_harbor.context import HostVariables
 from pytest_harbor.results.trajectory import (
     Observation,
     StepMetrics,
@@ -17,7 +18,6 @@ from pytest_harbor.results.trial import now
 from pytest_harbor.tasks.config import McpServer
 from pytest_harbor.tasks.step import Step
 from pytest_harbor.tasks.task import Task
-from pytest_harbor.tasks.variables import HostVariables
 
 _WIDTH = 200
 
@@ -36,15 +36,13 @@ class AgentContext:
     recorded: list[TrajectoryStep] = field(default_factory=list)
     #: Where `show` sends its lines. None without --harbor-stream.
     stream: Callable[[str], None] | None = None
-    #: Whether the step was ended by a fault that is not the agent's.
-    is_void: bool = False
 
     @property
     def mcp_servers(self) -> list[McpServer]:
         """The task's servers, unless the variant has one of the same name, then the variant's."""
         replaced = {server.name for server in self.variant_servers}
         return [
-            self.variables.expand_headers(server, self.task.config_file)
+            server.expanded(self.variables, self.task.config_file)
             for server in self.task.config.environment.mcp_servers
             if server.name not in replaced
         ] + self.variant_servers

@@ -1,10 +1,12 @@
 """What can go wrong between an agent and the services that it needs."""
 
-from pytest_harbor.errors import OutsideError, TrialError
+from pytest_harbor.errors import Effect, OutsideError, TrialError
 
 
 class AgentUnusableError(TrialError):
     """No trial of this agent can work, so its remaining ones do not start."""
+
+    effect = Effect.STOPS_AGENT
 
 
 class AgentAuthenticationError(AgentUnusableError):

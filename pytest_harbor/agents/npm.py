@@ -13,7 +13,7 @@ from typing import IO
 from filelock import FileLock
 
 from pytest_harbor.agents.faults import AgentDownloadError
-from pytest_harbor.environments.base import Host
+from pytest_harbor.context import RunContext
 from pytest_harbor.environments.tools import cache_folder
 from pytest_harbor.errors import ConfigError
 from pytest_harbor.results.model import write_atomically
@@ -25,7 +25,7 @@ _QUIET = "--no-update-notifier --loglevel=error"
 _VERSION_OR_TAG = re.compile(r"\w[\w.+-]*")
 
 
-def resolve(package: str, wanted: str, tool: str, host: Host) -> str:
+def resolve(package: str, wanted: str, tool: str, host: RunContext) -> str:
     """The exact version. The first process to ask decides for the whole job."""
     if not _VERSION_OR_TAG.fullmatch(wanted):
         raise ConfigError(f"{wanted!r} is neither a version of {package} nor a tag such as latest")
@@ -39,7 +39,7 @@ def resolve(package: str, wanted: str, tool: str, host: Host) -> str:
     return answer.read_text().strip()
 
 
-def unpack(spec: str, folder: Path, host: Host) -> Path:
+def unpack(spec: str, folder: Path, host: RunContext) -> Path:
     """Download a package, which npm checks against its hash. None of its scripts is run."""
     pack = f'npm pack {_QUIET} --ignore-scripts --pack-destination "$to" {shlex.quote(spec)}'
     script = f'to=$(mktemp -d); trap \'rm -r "$to"\' EXIT; {pack} >/dev/null && cat "$to"/*.tgz'
@@ -52,7 +52,7 @@ def unpack(spec: str, folder: Path, host: Host) -> Path:
     return folder / "package"
 
 
-def _look_up(spec: str, host: Host) -> str:
+def _look_up(spec: str, host: RunContext) -> str:
     script = f"npm view {_QUIET} --json --fetch-retries=0 {shlex.quote(spec)} version"
     try:
         found = json.loads(_run(script, spec, host, subprocess.PIPE) or "null")
@@ -65,7 +65,7 @@ def _look_up(spec: str, host: Host) -> str:
     return found
 
 
-def _run(script: str, spec: str, host: Host, output: IO[bytes] | int) -> bytes:
+def _run(script: str, spec: str, host: RunContext, output: IO[bytes] | int) -> bytes:
     command, settings = ["/bin/sh", "-c", script], b""
     if not shutil.which("npm"):
         if not shutil.which("docker"):

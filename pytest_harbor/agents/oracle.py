@@ -4,7 +4,7 @@ from pytest_harbor.agents.base import Agent
 from pytest_harbor.agents.context import AgentContext
 from pytest_harbor.agents.output import following
 from pytest_harbor.environments.base import AGENT_LOGS, Environment
-from pytest_harbor.environments.packing import Parcel
+from pytest_harbor.environments.packing import Archive
 from pytest_harbor.errors import CannotRunError, TaskError
 from pytest_harbor.tasks import files, scripts
 from pytest_harbor.tasks.task import Task
@@ -30,11 +30,11 @@ class Oracle(Agent):
         self._env(task)
 
     def run(self, instruction: str, environment: Environment, context: AgentContext) -> None:
-        parcel = Parcel()
-        parcel.add_scripts(
+        archive = Archive()
+        archive.add_scripts(
             SOLUTION, files.uploadable(context.step.solution, context.task.path), SCRIPT
         )
-        environment.deliver(parcel)
+        environment.upload(archive)
         # To a file, since a server that the script leaves behind would die with our pipe.
         output = f"{AGENT_LOGS}/{OUTPUT_FILE}"
         command = f"{SOLUTION}/{SCRIPT} > {output} 2>&1"

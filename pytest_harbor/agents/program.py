@@ -18,9 +18,10 @@ from pytest_harbor.agents.logs import steps, verdict
 from pytest_harbor.agents.logs.events import Event
 from pytest_harbor.agents.output import end_of
 from pytest_harbor.agents.session import Session
-from pytest_harbor.environments.base import AGENT_LOGS, Environment, Host
+from pytest_harbor.context import RunContext
+from pytest_harbor.environments.base import AGENT_LOGS, Environment
 from pytest_harbor.environments.container import Command
-from pytest_harbor.environments.packing import Parcel
+from pytest_harbor.environments.packing import Archive
 from pytest_harbor.environments.tools import Tool
 from pytest_harbor.errors import ConfigError, TaskError
 from pytest_harbor.results.trajectory import STEPS_ARE_MISSING, Trajectory, TrajectoryAgent
@@ -46,7 +47,7 @@ class ProgramAgent(Agent):
     _home: str
     _session: Session | None = None
 
-    def __init__(self, config: AgentConfig, host: Host) -> None:
+    def __init__(self, config: AgentConfig, host: RunContext) -> None:
         super().__init__(config, host)
         # This early, so that its keys are masked in the logs of builds too.
         self.endpoint = Endpoint(self.vendor, config.env, host.variables.secrets)
@@ -127,12 +128,12 @@ class ProgramAgent(Agent):
         # Each step gets a new home, outside the logs, since the programs keep keys in theirs.
         self._home = home = f"/installed-agent/home-{uuid.uuid4().hex[:8]}"
         launch = self.launch(home, context)
-        parcel = Parcel()
-        parcel.add_folder(home, 0o777)
-        parcel.add_folder(f"{home}/skills", 0o777)
+        archive = Archive()
+        archive.add_folder(home, 0o777)
+        archive.add_folder(f"{home}/skills", 0o777)
         for name, text in {"instruction.md": instruction, **launch.files}.items():
-            parcel.add_bytes(f"{home}/{name}", text.encode())
-        environment.deliver(parcel)
+            archive.add_bytes(f"{home}/{name}", text.encode())
+        environment.upload(archive)
         script = [f"exec < {home}/instruction.md 2> {stderr}", f"echo $$ > {home}/pid"]
         script += launch.preparation
         if context.skills_dir:

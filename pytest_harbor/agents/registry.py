@@ -11,7 +11,7 @@ from pytest_harbor import loading
 from pytest_harbor.agents.base import Agent
 from pytest_harbor.agents.command import CommandAgent
 from pytest_harbor.agents.config import AgentConfig
-from pytest_harbor.environments.base import Host
+from pytest_harbor.context import RunContext
 from pytest_harbor.errors import ConfigError, TaskError
 from pytest_harbor.tasks.toml import read_toml, unknown_keys, validate
 
@@ -29,7 +29,7 @@ def choices(wanted: str, variants: Iterable[str] = ()) -> str:
 
 
 class Agents:
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: RunContext) -> None:
         self._host = host
         self._file = host.settings.root / "pyproject.toml"
         self._resolve = cache(self._resolve_anew)
@@ -120,7 +120,7 @@ class Agents:
             "upload": upload,
             "skills": skills,
             "env": variables.expand(config.env, source),
-            "mcp_servers": [variables.expand_headers(each, source) for each in config.mcp_servers],
+            "mcp_servers": [each.expanded(variables, source) for each in config.mcp_servers],
         }
         return config.model_copy(update=resolved)
 

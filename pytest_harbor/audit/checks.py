@@ -13,7 +13,7 @@ from pytest_harbor.audit.effect import Effects, Recorder
 from pytest_harbor.audit.leaks import Searcher
 from pytest_harbor.audit.mutants import Mutant, mutants_of
 from pytest_harbor.audit.replay import Control, Hollow, Mutator
-from pytest_harbor.environments.base import Host
+from pytest_harbor.context import RunContext
 from pytest_harbor.errors import RewardTamperedError
 from pytest_harbor.results.audit import Check, Finding, Status
 from pytest_harbor.results.job import JobFolder, trial_folder_name
@@ -47,7 +47,7 @@ class Auditor:
 
     planned: TrialRecord
     task: Task
-    host: Host
+    host: RunContext
     job: JobFolder
     run_trial: Callable[[Trial], HarborResult]
     #: The oracle's effects on the task that this process recorded last, by its name.

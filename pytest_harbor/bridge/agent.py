@@ -18,7 +18,8 @@ from pytest_harbor.bridge.keys import note_keys
 from pytest_harbor.bridge.logs import HostLogs
 from pytest_harbor.bridge.session import Session
 from pytest_harbor.bridge.usage import has_reply, with_usage
-from pytest_harbor.environments.base import AGENT_LOGS, Environment, Host
+from pytest_harbor.context import RunContext
+from pytest_harbor.environments.base import AGENT_LOGS, Environment
 from pytest_harbor.environments.unpacking import Download
 from pytest_harbor.errors import CannotRunError, ConfigError, DownloadLimitError
 from pytest_harbor.results.trajectory import Trajectory, TrajectoryAgent, TrajectoryStep
@@ -31,7 +32,7 @@ _CONNECTION = ("base_url", "model_api_key_name", "model_api_format", "skip_model
 
 
 class HarborAgent(Agent):
-    def __init__(self, config: AgentConfig, host: Host) -> None:
+    def __init__(self, config: AgentConfig, host: RunContext) -> None:
         super().__init__(config, host)
         note_keys(host.variables.secrets, config.env, config.kwargs)
         name = config.agent.removeprefix(PREFIX)

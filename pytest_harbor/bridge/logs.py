@@ -11,7 +11,7 @@ from pathlib import Path
 
 from harbor.models.trial.paths import TrialPaths
 
-from pytest_harbor.environments.packing import Parcel
+from pytest_harbor.environments.packing import Archive
 from pytest_harbor.environments.unpacking import Download
 from pytest_harbor.errors import DownloadLimitError
 from pytest_harbor.masking import Secrets
@@ -55,11 +55,11 @@ class HostLogs:
 
     def _copy(self, source: Path, target: Path) -> None:
         """As a download, since either side may hold links that came from the container."""
-        parcel = Parcel()
-        parcel.add_folder("logs")
-        parcel.add_tree("logs", source)
-        with parcel.seal() as stream, tarfile.open(fileobj=stream, mode="r|") as archive:
-            top = archive.next()
+        archive = Archive()
+        archive.add_folder("logs")
+        archive.add_tree("logs", source)
+        with archive.finish() as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
+            top = tar.next()
             assert top is not None
             with suppress(DownloadLimitError):
-                Download(target, self._secrets, cut=True).unpack(top, archive)
+                Download(target, self._secrets, cut=True).unpack(top, tar)

@@ -18,7 +18,8 @@ from pytest_harbor.bridge import PREFIX, faults, translation
 from pytest_harbor.bridge.container import HarborContainer
 from pytest_harbor.bridge.keys import note_keys
 from pytest_harbor.bridge.loop import Loop
-from pytest_harbor.environments.base import Environment, Host, Provider
+from pytest_harbor.context import RunContext
+from pytest_harbor.environments.base import Environment, Provider
 from pytest_harbor.environments.container import ROOT, Command, Container, Sink
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.errors import (
@@ -42,7 +43,7 @@ _NO_USER = 67
 
 
 class HarborProvider(Provider):
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: RunContext) -> None:
         super().__init__(host)
         self.name = host.settings.env
         self.options = {key: _value(text) for key, text in host.settings.env_options.items()}

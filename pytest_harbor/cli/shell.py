@@ -44,12 +44,10 @@ def shell(
     allow_host_access: bool,
 ) -> None:
     """Open bash in a fresh environment of TASK, as its agent finds it. Exit to remove it."""
-    from pytest_harbor.environments.base import Host
+    from pytest_harbor.context import HostVariables
     from pytest_harbor.environments.docker.environment import DockerEnvironment
     from pytest_harbor.environments.docker.provider import DockerProvider
     from pytest_harbor.environments.docker.terminal import attach
-    from pytest_harbor.masking import Secrets
-    from pytest_harbor.tasks.variables import HostVariables
     from pytest_harbor.trials import agent_phase, startup
 
     task = _load(folder)
@@ -61,7 +59,7 @@ def shell(
             raise ConfigError(f"{folder} has no {Path(script).parent.name}/ folder to put in")
 
     settings = Settings(Path.cwd(), pass_env=pass_env, allow_host_access=allow_host_access)
-    host = Host(settings, HostVariables(pass_env, Secrets()), str(uuid.uuid4()), _say)
+    host = RunContext(settings, HostVariables(pass_env), str(uuid.uuid4()), _say)
     provider = DockerProvider(host)
     provider.check()
     environment = provider.create(startup.agent_spec(task, host))
@@ -115,13 +113,13 @@ def _require_user(environment: "Environment", user: str) -> None:
 def _upload(
     environment: "Environment", task: "Task", script: str, folders: tuple[Path, ...]
 ) -> None:
-    from pytest_harbor.environments.packing import Parcel
+    from pytest_harbor.environments.packing import Archive
     from pytest_harbor.tasks.files import uploadable
 
     target, _, entry = script.rpartition("/")
-    parcel = Parcel()
-    parcel.add_scripts(target, (f for each in folders for f in uploadable(each, task.path)), entry)
-    environment.deliver(parcel)
+    archive = Archive()
+    archive.add_scripts(target, (f for each in folders for f in uploadable(each, task.path)), entry)
+    environment.upload(archive)
     _say(f"{script} is ready to run")
 
 

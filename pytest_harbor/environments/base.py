@@ -1,19 +1,17 @@
 """What a provider of environments implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from pytest_harbor import loading
+from pytest_harbor.context import RunContext
 from pytest_harbor.environments.container import Container
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.environments.tools import Tool
 from pytest_harbor.errors import ConfigError, TaskError
-from pytest_harbor.settings import Settings
 from pytest_harbor.tasks.config import MAIN_SERVICE
 from pytest_harbor.tasks.network import NetworkPolicy
-from pytest_harbor.tasks.variables import HostVariables
 
 ENTRY_POINTS = "pytest_harbor.environments"
 
@@ -91,21 +89,10 @@ class Environment(Container):
         self.use_policy(self.spec.table.network)
 
 
-@dataclass(frozen=True)
-class Host:
-    """What the running process lends to providers and agents."""
-
-    settings: Settings
-    variables: HostVariables
-    job_id: str
-    #: Shows a line to the user at once, from an xdist worker too.
-    announce: Callable[[str], None]
-
-
 class Provider(ABC):
     """Makes environments. There is one in each process."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: RunContext) -> None:
         self.host = host
 
     def prepare(self) -> list[str]:
@@ -125,7 +112,7 @@ class Provider(ABC):
         """Changes whenever the images of `spec` would. Starts no container."""
 
 
-def load_provider(host: Host) -> Provider:
+def load_provider(host: RunContext) -> Provider:
     name = host.settings.env
     try:
         provider = loading.load(name, ENTRY_POINTS, host.settings.root)

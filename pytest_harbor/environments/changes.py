@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pytest_harbor import limits
 from pytest_harbor.environments.base import AGENT_LOGS
 from pytest_harbor.environments.container import Container
-from pytest_harbor.environments.packing import Parcel
+from pytest_harbor.environments.packing import Archive
 from pytest_harbor.errors import CannotRunError
 
 #: How much content `read_files` holds. The largest files go without.
@@ -126,11 +126,11 @@ def write_files(container: Container, files: Files) -> None:
     """With their owners, modes and times. A file whose content was not read is left out."""
     if removed := [path for path, file in files.items() if file is None]:
         _with_names(container, removed, "\0", f"xargs -0 rm -rf <{_NAMES}")
-    parcel = Parcel()
+    archive = Archive()
     for path, file in sorted(files.items()):
         if file and path != "/" and (file.is_folder or file.content is not None):
-            parcel.add(_header(path, file), io.BytesIO(file.content or b""))
-    container.deliver(parcel)
+            archive.add(_header(path, file), io.BytesIO(file.content or b""))
+    container.upload(archive)
 
 
 def _header(path: str, file: File) -> tarfile.TarInfo:

@@ -12,12 +12,12 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from pytest_harbor import limits
-from pytest_harbor.environments import marks
+from pytest_harbor.environments import processes
 from pytest_harbor.environments.deadline import within
-from pytest_harbor.environments.packing import Parcel
+from pytest_harbor.environments.packing import Archive
 from pytest_harbor.environments.unpacking import Download
 from pytest_harbor.errors import ContainerDiedError, EngineError, ExecTimeoutError
-from pytest_harbor.masking import Secrets
+from pytest_harbor.masking import SECRETS, Secrets
 
 ROOT = "0"
 
@@ -45,7 +45,7 @@ class ExecResult:
 class Container(ABC):
     """A provider supplies the abstract methods. Timeouts and safe copying are built on them."""
 
-    secrets: Secrets
+    secrets: Secrets = SECRETS
 
     @property
     @abstractmethod
@@ -80,8 +80,8 @@ class Container(ABC):
                 " shlex.join makes one from a list"
             )
         out, err = _Capture(), _Capture()
-        mark = 1 + uuid.uuid4().int % (marks.AGENT_MARK - 1)
-        script = command if timeout_sec is None else marks.as_command(mark) + command
+        mark = 1 + uuid.uuid4().int % (processes.AGENT_MARK - 1)
+        script = command if timeout_sec is None else processes.as_command(mark) + command
         name = None if user is None else str(user)
         request = Command(script, cwd and self.absolute(cwd), env or {}, name)
         try:
@@ -89,7 +89,7 @@ class Container(ABC):
                 timeout_sec, lambda: self.run_command(request, out.add, err.add), ExecTimeoutError()
             )
         except ExecTimeoutError:
-            is_gone = self.kill_marked(marks.of_command(mark), name)
+            is_gone = self.kill_marked(processes.of_command(mark), name)
             fate = "was killed" if is_gone else "could not be killed"
             raise ExecTimeoutError(
                 f"a command {fate} after {timeout_sec} s: {command[:200]}"
@@ -111,8 +111,8 @@ class Container(ABC):
         return result.stdout
 
     def kill_marked(self, condition: str, user: str | None) -> bool:
-        """Whether the processes that meet a condition of `marks` are now gone."""
-        script = marks.kill_marked(condition)
+        """Whether the processes that meet a condition of `processes` are now gone."""
+        script = processes.kill_marked(condition)
         # Without CAP_KILL, root cannot signal the processes of `user`.
         return any(self.exec_own(script, who).return_code == 0 for who in (ROOT, user))
 
@@ -120,9 +120,9 @@ class Container(ABC):
         whole = path if path.startswith("/") else posixpath.join(self.workdir, path)
         return posixpath.normpath(whole)
 
-    def deliver(self, parcel: Parcel) -> None:
-        with parcel.seal() as archive:
-            self.put_archive(archive)
+    def upload(self, archive: Archive) -> None:
+        with archive.finish() as stream:
+            self.put_archive(stream)
 
     def write_file(self, target_path: str, content: bytes, mode: int = 0o644) -> None:
         if self._is_folder(target_path):
@@ -131,17 +131,17 @@ class Container(ABC):
 
     def replace_file(self, path: str, content: bytes, mode: int = 0o644) -> None:
         """For a path of our own. It does not look first, so even a folder may be replaced."""
-        parcel = Parcel()
-        parcel.add_bytes(self.absolute(path), content, mode)
-        self.deliver(parcel)
+        archive = Archive()
+        archive.add_bytes(self.absolute(path), content, mode)
+        self.upload(archive)
 
     def upload_file(self, source_path: Path | str, target_path: str) -> None:
         source = Path(source_path)
         if source.is_dir():
             raise IsADirectoryError(f"{source} is a folder; use upload_dir")
-        parcel = Parcel()
-        parcel.add_path(self.destination(target_path, source.name), source.resolve())
-        self.deliver(parcel)
+        archive = Archive()
+        archive.add_path(self.destination(target_path, source.name), source.resolve())
+        self.upload(archive)
 
     def destination(self, target: str, name: str) -> str:
         """Where `cp` would put a file called `name`: at `target`, or in it if that is a folder."""
@@ -155,9 +155,9 @@ class Container(ABC):
         """Merge the content of `source_dir` into `target_dir`."""
         if not Path(source_dir).is_dir():
             raise NotADirectoryError(source_dir)
-        parcel = Parcel()
-        parcel.add_tree(self.absolute(target_dir), Path(source_dir))
-        self.deliver(parcel)
+        archive = Archive()
+        archive.add_tree(self.absolute(target_dir), Path(source_dir))
+        self.upload(archive)
 
     def download_file(self, source_path: str, target_path: Path | str) -> None:
         self.download(source_path, Download(Path(target_path), self.secrets))

@@ -15,7 +15,7 @@ from pytest_harbor import limits
 from pytest_harbor.tasks import files, scripts
 
 
-class Parcel:
+class Archive:
     """Files for a container, by absolute path. They belong to root, unless `add` is used."""
 
     def __init__(self) -> None:
@@ -79,7 +79,7 @@ class Parcel:
             else:
                 self.add_path(f"{target}/{name}", source)
 
-    def seal(self) -> IO[bytes]:
+    def finish(self) -> IO[bytes]:
         """The finished archive, for the caller to read and close."""
         self._tar.close()
         self._buffer.seek(0)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_harbor.context import HostVariables
 from pytest_harbor.environments.tools import Tool
 from pytest_harbor.errors import ContainerDiedError
 from pytest_harbor.settings import Settings
@@ -11,7 +12,6 @@ from pytest_harbor.tasks.config import EnvironmentTable
 from pytest_harbor.tasks.network import NetworkPolicy
 from pytest_harbor.tasks.step import COMPOSE_FILE, DOCKERFILE, Definition
 from pytest_harbor.tasks.task import Task
-from pytest_harbor.tasks.variables import HostVariables
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ class Download:
     #: Cut long files to their two ends. For logs: an artifact comes whole or not at all.
     cut: bool = False
     allowance: Allowance = field(default_factory=Allowance)
-    #: Host path to the name within the download, for each file in which a secret was masked.
+    #: RunContext path to the name within the download, for each file in which a secret was masked.
     masked: dict[Path, PurePosixPath] = field(default_factory=dict)
     dropped: list[str] = field(default_factory=list)
 

@@ -11,13 +11,13 @@ from pytest_harbor.agents.base import Agent
 from pytest_harbor.agents.config import AgentConfig
 from pytest_harbor.agents.nop import Nop
 from pytest_harbor.agents.registry import Agents
-from pytest_harbor.environments.base import Host, Provider, load_provider
+from pytest_harbor.context import HostVariables, RunContext
+from pytest_harbor.environments.base import Provider, load_provider
 from pytest_harbor.errors import ConfigError
-from pytest_harbor.masking import Secrets
+from pytest_harbor.masking import SECRETS
 from pytest_harbor.results.job import JobFolder
 from pytest_harbor.settings import Settings
 from pytest_harbor.tasks.task import Task
-from pytest_harbor.tasks.variables import HostVariables
 from pytest_harbor.trials.earlier import EarlierJob
 from pytest_harbor.trials.regrade import RecordedAgent
 
@@ -28,8 +28,8 @@ class Run:
 
     def __init__(self, settings: Settings, job_id: str, announce: Callable[[str], None]) -> None:
         self.settings = settings
-        self.secrets = Secrets()
-        self.host = Host(settings, HostVariables(settings.pass_env, self.secrets), job_id, announce)
+        self.secrets = SECRETS
+        self.host = RunContext(settings, HostVariables(settings.pass_env), job_id, announce)
         #: For the tasks of datasets: from where they appear to where they are.
         self.fetched: dict[Path, Path] = {}
         self._load_task = cache(Task.load)

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from pytest_harbor.errors import RewardTamperedError
+from pytest_harbor.errors import Effect, Phase, RewardTamperedError
 from pytest_harbor.results.model import Stored, write_atomically
 
 Status = Literal["passed", "failed", "error", "skipped", "unrun"]
@@ -20,6 +20,8 @@ class PassRule(Stored):
 
     threshold: float = 1.0
     reward_key: str | None = None
+    #: The range of scores that the run declares.
+    score_range: tuple[float, float] | None = None
 
     def score(self, rewards: dict[str, float]) -> float | None:
         if self.reward_key is not None:
@@ -45,6 +47,11 @@ class TrialRecord(Stored):
     #: The class name and first line of the error, which a scored trial can have too.
     error: str | None = None
     reason: str | None = None
+    #: What the error did to the trial, and when it happened.
+    effect: Effect | None = None
+    phase: Phase | None = None
+    #: The range of scores that the task declares.
+    score_range: tuple[float, float] | None = None
     #: Seconds from start to result.
     duration: float | None = None
     task_digest: str | None = None
@@ -53,8 +60,12 @@ class TrialRecord(Stored):
     node_id: str | None = None
     #: The `id` of the result in which the agent did this work. Reuse and regrades keep it.
     run_id: str | None = None
+    #: How the verifier ran, such as `shared` or `separate`. None if it did not.
+    verification: str | None = None
     attempts: int = 1
     reused: bool = False
+    #: Why `--harbor-reuse` ran the trial again.
+    rerun_because: str | None = None
 
     @property
     def file(self) -> str:
@@ -97,6 +108,8 @@ class Summary(Stored):
     overrides: dict[str, float] = Field(default_factory=dict)
     #: Left out whole by `-k`, `-m` or `--harbor-limit`.
     dropped_tasks: list[str] = Field(default_factory=list)
+    #: Tasks that pytest was told not to collect, as by `--ignore`, by their paths.
+    ignored_tasks: list[str] = Field(default_factory=list)
     dropped_agents: list[str] = Field(default_factory=list)
     #: `--lf` or `--sw` chose the trials by their earlier outcome, so they are no fair sample.
     biased: bool = False

@@ -32,7 +32,11 @@ class Scorecard:
     """Making one raises ConfigError if the gates or the baseline do not fit the job's plan."""
 
     def __init__(
-        self, summary: Summary, gates: Iterable[Gate] = (), baseline: Baseline | None = None
+        self,
+        summary: Summary,
+        gates: Iterable[Gate] = (),
+        baseline: Baseline | None = None,
+        allow_missing: Iterable[str] = (),
     ) -> None:
         self.summary = summary
         self.gates = list(gates)

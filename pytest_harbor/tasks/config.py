@@ -16,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from pytest_harbor.context import HostVariables
 from pytest_harbor.tasks.network import NetworkMode, NetworkPolicy, allowed_host
 
 MAIN_SERVICE = "main"
@@ -82,6 +83,10 @@ class McpServer(Table):
     command: str | None = None
     args: list[str] = []
     headers: dict[str, str] = {}
+
+    def expanded(self, variables: HostVariables, source: object) -> "McpServer":
+        """Return the server with the host's variables filled into its headers."""
+        return self.model_copy(update={"headers": variables.expand_headers(self.headers, source)})
 
     @model_validator(mode="after")
     def _check(self) -> "McpServer":

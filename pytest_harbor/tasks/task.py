@@ -47,6 +47,11 @@ class Task:
         return self.path / CONFIG_FILE
 
     @property
+    def score_range(self) -> tuple[float, float] | None:
+        """The lowest and the highest score, if the task declares them."""
+        return None
+
+    @property
     def environment(self) -> Definition:
         return Definition(self.config.environment, self.path / "environment")
 

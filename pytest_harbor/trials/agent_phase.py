@@ -7,7 +7,7 @@ from pytest_harbor.agents.context import AgentContext
 from pytest_harbor.agents.faults import AgentUnusableError
 from pytest_harbor.environments.base import AGENT_LOGS, Environment
 from pytest_harbor.environments.deadline import within
-from pytest_harbor.environments.packing import Parcel
+from pytest_harbor.environments.packing import Archive
 from pytest_harbor.errors import (
     AgentError,
     AgentSetupTimeoutError,
@@ -53,7 +53,7 @@ def set_up(trial: Trial, environment: Environment, context: AgentContext) -> Non
     if skills:
         environment.replace_dirs(dict.fromkeys(skills, 0o755))
     if uploads := [*skills.items(), *((target, path) for path, target in config.upload.items())]:
-        environment.deliver(_parcel_of(environment, uploads))
+        environment.upload(_archive_of(environment, uploads))
     view = AgentView(environment, context.step.agent_user, config.env)
     limit = trial.host.settings.scaled(_SETUP_TIMEOUT_SEC)
     late = AgentSetupTimeoutError(f"the set-up of {config.name} took more than {limit:g} s")
@@ -63,32 +63,32 @@ def set_up(trial: Trial, environment: Environment, context: AgentContext) -> Non
         view.shut()
 
 
-def _parcel_of(environment: Environment, uploads: list[tuple[str, Path]]) -> Parcel:
-    parcel = Parcel()
+def _archive_of(environment: Environment, uploads: list[tuple[str, Path]]) -> Archive:
+    archive = Archive()
     for given, source in uploads:
         path = source.resolve()
         if path.is_dir():
-            parcel.add_tree(environment.absolute(given), path)
+            archive.add_tree(environment.absolute(given), path)
             continue
         target = environment.destination(given, source.name)
         if scripts.is_script(path):
-            parcel.add_bytes(target, scripts.repaired(path), 0o755)
+            archive.add_bytes(target, scripts.repaired(path), 0o755)
         else:
-            parcel.add_path(target, path)
-    return parcel
+            archive.add_path(target, path)
+    return archive
 
 
 def prepare_workdir(task: Task, environment: Environment, step: Step) -> None:
     """Merge a step's workdir/ into the working directory, and run its setup.sh."""
     if step.workdir_files is None:
         return
-    parcel = Parcel()
+    archive = Archive()
     for name, source in files.uploadable(step.workdir_files, task.path):
         if name == "setup.sh":
-            parcel.add_bytes(environment.absolute(name), scripts.repaired(source), 0o755)
+            archive.add_bytes(environment.absolute(name), scripts.repaired(source), 0o755)
         else:
-            parcel.add_path(environment.absolute(name), source)
-    environment.deliver(parcel)
+            archive.add_path(environment.absolute(name), source)
+    environment.upload(archive)
     if not (step.workdir_files / "setup.sh").is_file():
         return
     environment.use_policy(environment.spec.table.network)
@@ -120,7 +120,6 @@ def run(trial: Trial, environment: Environment, context: AgentContext) -> None:
     except AgentError:
         raise
     except Exception as error:
-        context.is_void = True
         if isinstance(error, AgentUnusableError):
             spending.stop_agent(trial, error)
         with suppress(TrialError):  # It must not go on spending. The first error explains.

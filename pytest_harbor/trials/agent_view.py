@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from typing import IO
 
-from pytest_harbor.environments import marks
+from pytest_harbor.environments import processes
 from pytest_harbor.environments.base import Environment
 from pytest_harbor.environments.container import Command, Container, Sink
 from pytest_harbor.environments.tools import Tool
@@ -44,7 +44,7 @@ class AgentView(Environment):
         while time.monotonic() < give_up:
             # A call that is under way may start its process only after we have looked.
             was_quiet = not self._calls
-            if self._inner.kill_marked(marks.OF_AGENT, self.user) and was_quiet:
+            if self._inner.kill_marked(processes.OF_AGENT, self.user) and was_quiet:
                 return
             with self._changed:
                 self._changed.wait_for(lambda: not self._calls, timeout=0.5)
@@ -68,7 +68,7 @@ class AgentView(Environment):
         return self._inner.workdir
 
     def run_command(self, command: Command, stdout: Sink, stderr: Sink) -> int:
-        script = marks.AS_AGENT + command.script
+        script = processes.AS_AGENT + command.script
         own = Command(script, command.cwd, {**command.env, **self._env}, command.user or self.user)
         with self._call():
             return self._inner.run_command(own, stdout, stderr)

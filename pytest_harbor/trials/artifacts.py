@@ -11,7 +11,7 @@ from typing import IO, Literal
 
 from pytest_harbor.environments.base import ARTIFACTS, Environment
 from pytest_harbor.environments.container import Container
-from pytest_harbor.environments.packing import Parcel
+from pytest_harbor.environments.packing import Archive
 from pytest_harbor.environments.unpacking import Allowance, Download
 from pytest_harbor.errors import ContainerDiedError, DownloadLimitError, ExecTimeoutError
 from pytest_harbor.results.model import Stored, write_atomically
@@ -74,27 +74,27 @@ class Artifacts(ExitStack):
     def restore(self, verifier: Environment) -> None:
         """Put each artifact where it came from."""
         folders, parents = {}, []
-        parcel = Parcel()
+        archive = Archive()
         for entry in (each for each in self.entries if each.status in ("ok", "empty")):
             stored, target = self._path(entry), verifier.absolute(entry.source)
             if stored.is_dir():
                 folders[target] = 0o777
                 for path in files.walk(stored):
-                    self._pack(parcel, f"{target}/{path.relative_to(stored).as_posix()}", path)
+                    self._pack(archive, f"{target}/{path.relative_to(stored).as_posix()}", path)
             elif stored.is_file():
                 parents.append(shlex.quote(posixpath.dirname(target)))
-                self._pack(parcel, target, stored)
+                self._pack(archive, target, stored)
         if folders:
             verifier.replace_dirs(dict(sorted(folders.items())))  # Parents first.
-        verifier.deliver(parcel)
+        verifier.upload(archive)
         if parents:
             verifier.exec_as_root(f"chmod a+rwx {' '.join(parents)}")
 
-    def _pack(self, parcel: Parcel, target: str, path: Path) -> None:
+    def _pack(self, archive: Archive, target: str, path: Path) -> None:
         if path in self._originals:
-            parcel.add_stream(target, self._originals[path], path.stat().st_mode & 0o777)
+            archive.add_stream(target, self._originals[path], path.stat().st_mode & 0o777)
         else:
-            parcel.add_path(target, path, keep_mode=True)
+            archive.add_path(target, path, keep_mode=True)
 
     def _run_hook(self, container: Container, hook: CollectHook) -> None:
         try:

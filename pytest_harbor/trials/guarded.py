@@ -7,7 +7,7 @@ from typing import IO
 
 from pytest_harbor import limits
 from pytest_harbor.environments.base import TESTS, VERIFIER_LOGS
-from pytest_harbor.environments.packing import Parcel
+from pytest_harbor.environments.packing import Archive
 from pytest_harbor.errors import ContainerDiedError, EngineError
 from pytest_harbor.tasks import files
 from pytest_harbor.trials.leftovers import Leftovers, run_check
@@ -38,7 +38,7 @@ def run_guarded(verifier: Verifier, leftovers: Leftovers) -> VerifierRun:
 
 def _rehearse(verifier: Verifier, leftovers: Leftovers) -> None:
     """Offer a false run, with decoys for tests: what waits for the verifier shows itself."""
-    decoys = Parcel()
+    decoys = Archive()
     names = [name for name, source in verifier.test_files.items() if source.is_file()]
     for name in names:
         decoys.add_bytes(f"{TESTS}/{name}", _DECOY, 0o755)
@@ -66,7 +66,7 @@ def _oddities(verifier: Verifier, leftovers: Leftovers, run: VerifierRun) -> lis
     if reward and reward.name == "reward.json" and _only_writes_text(verifier):
         found.append(f"added a reward.json to the verifier's reward.txt in {VERIFIER_LOGS}")
     now = _tests_now(verifier)
-    uploaded = _hashes(verifier.tests().seal())
+    uploaded = _hashes(verifier.tests().finish())
     found += [f"changed /{name}" for name, old in uploaded.items() if now.get(name, old) != old]
     return found
 

@@ -6,7 +6,7 @@ checks catch and what they cannot.
 
 from dataclasses import dataclass
 
-from pytest_harbor.environments import marks
+from pytest_harbor.environments import processes
 from pytest_harbor.environments.base import TESTS, VERIFIER_LOGS, Environment
 from pytest_harbor.environments.container import ROOT
 from pytest_harbor.errors import ContainerDiedError, RewardTamperedError
@@ -16,7 +16,7 @@ _END = "end-of-check"
 
 # One line a process: its id, its user, whether it is a suspect, and its command. A suspect's
 # command, variables or script name a reward file or read the tests, and it holds no socket.
-_LIST = rf"""{marks.find_marked(marks.OF_AGENT)}
+_LIST = rf"""{processes.find_marked(processes.OF_AGENT)}
 find_marked
 for pid in "${{marked[@]}}"; do
     [[ $(</proc/$pid/status) =~ Uid:.([0-9]+) ]] || continue
@@ -105,7 +105,7 @@ class Leftovers:
         return run_check(self.environment, script, ROOT).strip()
 
     def kill(self) -> None:
-        if not self.environment.kill_marked(marks.OF_AGENT, self.agent_user):
+        if not self.environment.kill_marked(processes.OF_AGENT, self.agent_user):
             raise ContainerDiedError("the agent's processes could not be stopped")
 
     def accusation(self, deed: str) -> RewardTamperedError:

@@ -1,5 +1,6 @@
 """One attempt at a trial: its phases, in order."""
 
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -112,7 +113,7 @@ class Attempt:
             graded.agent_result = trajectory.usage
             self.trajectories.append(trajectory)
         cost = graded.agent_result.cost_usd if graded.agent_result else None
-        if cost is not None or not context.is_void:
+        if cost is not None or not sys.exc_info()[1]:
             spending.note_cost(self.trial, cost)
 
     def _verify(self, step: Step, graded: Graded, artifacts: Artifacts) -> None:

@@ -3,14 +3,9 @@
 import time
 from collections.abc import Iterable
 
-from pytest_harbor.environments.base import (
-    AGENT_LOGS,
-    ARTIFACTS,
-    VERIFIER_LOGS,
-    Environment,
-    Host,
-)
-from pytest_harbor.environments.packing import Parcel
+from pytest_harbor.context import RunContext
+from pytest_harbor.environments.base import AGENT_LOGS, ARTIFACTS, VERIFIER_LOGS, Environment
+from pytest_harbor.environments.packing import Archive
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.errors import ExecTimeoutError, HealthcheckError
 from pytest_harbor.tasks.config import Healthcheck
@@ -19,13 +14,13 @@ from pytest_harbor.tasks.task import Task
 from pytest_harbor.text import tail
 
 
-def agent_spec(task: Task, host: Host, agent_hosts: Iterable[str] = ()) -> EnvironmentSpec:
+def agent_spec(task: Task, host: RunContext, agent_hosts: Iterable[str] = ()) -> EnvironmentSpec:
     policies = [step.agent_network.allowing(agent_hosts) for step in task.steps]
     policies += [step.verifier.network for step in task.steps if not step.verifier.separate]
     return EnvironmentSpec.of(task, task.environment, policies, host.settings, host.variables)
 
 
-def verifier_spec(task: Task, host: Host, verifier: Verifier) -> EnvironmentSpec | None:
+def verifier_spec(task: Task, host: RunContext, verifier: Verifier) -> EnvironmentSpec | None:
     """None for a verifier that shares the agent's environment."""
     if verifier.separate is None:
         return None
@@ -36,12 +31,12 @@ def verifier_spec(task: Task, host: Host, verifier: Verifier) -> EnvironmentSpec
 def bring_up(environment: Environment) -> None:
     spec = environment.spec
     environment.start()
-    parcel = Parcel()
+    archive = Archive()
     if spec.has_loose_files:
-        parcel.add_tree(environment.workdir, spec.folder)
+        archive.add_tree(environment.workdir, spec.folder)
     for folder in (AGENT_LOGS, VERIFIER_LOGS, ARTIFACTS):
-        parcel.add_folder(folder, 0o777)
-    environment.deliver(parcel)
+        archive.add_folder(folder, 0o777)
+    environment.upload(archive)
     await_health(environment, spec.table.healthcheck)
 
 

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Protocol
 
 from pytest_harbor.agents.base import Agent
-from pytest_harbor.environments.base import Environment, Host
+from pytest_harbor.context import RunContext
+from pytest_harbor.environments.base import Environment
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.results.job import JobFolder
 from pytest_harbor.results.outcome import deciding_error
@@ -27,7 +28,7 @@ class Trial:
     planned: TrialRecord
     task: Task
     agent: Agent
-    host: Host
+    host: RunContext
     job: JobFolder
     #: Replaces the task's instruction, and its steps by the first.
     instruction: str | None = None

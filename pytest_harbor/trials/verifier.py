@@ -8,7 +8,7 @@ from pathlib import Path
 from pytest_harbor import limits
 from pytest_harbor.environments.base import TESTS, VERIFIER_LOGS, Environment
 from pytest_harbor.environments.deadline import within
-from pytest_harbor.environments.packing import Parcel
+from pytest_harbor.environments.packing import Archive
 from pytest_harbor.errors import ContainerDiedError, EngineError, TaskError, VerifierTimeoutError
 from pytest_harbor.results.rewards import REWARD_FILES
 from pytest_harbor.tasks import files
@@ -56,12 +56,12 @@ class Verifier:
         folders, task_dir = self.step.verifier.tests, self.trial.task.path
         return dict(each for folder in folders for each in files.uploadable(folder, task_dir))
 
-    def tests(self) -> Parcel:
-        parcel = Parcel()
-        parcel.add_scripts(TESTS, self.test_files.items(), "test.sh")
-        return parcel
+    def tests(self) -> Archive:
+        archive = Archive()
+        archive.add_scripts(TESTS, self.test_files.items(), "test.sh")
+        return archive
 
-    def stage(self, tests: Parcel, *, sticky: bool = False) -> None:
+    def stage(self, tests: Archive, *, sticky: bool = False) -> None:
         """Replace /tests and /logs/verifier, whatever was put or linked there.
 
         With `sticky`, one user cannot replace another's reward file.
@@ -71,7 +71,7 @@ class Verifier:
             self.environment.replace_dirs(fresh)
         except (EngineError, ContainerDiedError):  # The agent may have made /logs a file.
             self.environment.replace_dirs({"/logs": 0o755} | fresh)
-        self.environment.deliver(tests)
+        self.environment.upload(tests)
 
     def stage_bundled(self) -> None:
         """For an image that holds its own tests."""

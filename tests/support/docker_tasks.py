@@ -4,14 +4,12 @@ import textwrap
 import uuid
 from contextlib import ExitStack, contextmanager
 
-from pytest_harbor.environments.base import Host
+from pytest_harbor.context import HostVariables, RunContext
 from pytest_harbor.environments.docker.engine import ENVIRONMENT_LABEL
 from pytest_harbor.environments.docker.provider import DockerProvider
 from pytest_harbor.environments.spec import EnvironmentSpec
-from pytest_harbor.masking import Secrets
 from pytest_harbor.settings import Settings
 from pytest_harbor.tasks.task import Task
-from pytest_harbor.tasks.variables import HostVariables
 
 IMAGE = "debian:bookworm-slim"
 
@@ -31,8 +29,8 @@ class Bench:
 
     def configure(self, **options):
         settings = Settings(root=self.task_dir.parent, **options)
-        variables = HostVariables(settings.pass_env, Secrets())
-        self.provider = DockerProvider(Host(settings, variables, uuid.uuid4().hex, print))
+        variables = HostVariables(settings.pass_env)
+        self.provider = DockerProvider(RunContext(settings, variables, uuid.uuid4().hex, print))
 
     def write(self, compose=None, toml="", files=()):
         """`toml` continues the [environment] table; `files` are relative to environment/."""

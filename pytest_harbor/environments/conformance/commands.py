@@ -1,6 +1,6 @@
 """Checks of `exec`."""
 
-from pytest_harbor.environments import marks
+from pytest_harbor.environments import processes
 from pytest_harbor.environments.conformance.rig import Rig, output, raises
 from pytest_harbor.environments.container import ExecResult
 from pytest_harbor.errors import ContainerDiedError, ExecTimeoutError
@@ -67,9 +67,11 @@ def check_a_timeout_kills_what_the_command_started_and_no_more(rig: Rig) -> None
 
 
 def check_the_agents_processes_can_be_found_and_killed(rig: Rig) -> None:
-    pid = output(rig.env, f"{marks.AS_AGENT}setsid sleep 600 >/dev/null 2>&1 & echo $!", "guest")
+    pid = output(
+        rig.env, f"{processes.AS_AGENT}setsid sleep 600 >/dev/null 2>&1 & echo $!", "guest"
+    )
     assert not rig.env.is_idle()
-    assert rig.env.kill_marked(marks.OF_AGENT, "guest")
+    assert rig.env.kill_marked(processes.OF_AGENT, "guest")
     assert not _is_alive(rig, pid)
 
 

@@ -8,13 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from types import ModuleType
 
-from pytest_harbor.environments.base import Environment, Host, load_provider
+from pytest_harbor.context import HostVariables, RunContext
+from pytest_harbor.environments.base import Environment, load_provider
 from pytest_harbor.environments.spec import EnvironmentSpec
-from pytest_harbor.masking import Secrets
 from pytest_harbor.settings import Settings
 from pytest_harbor.tasks.network import NetworkPolicy
 from pytest_harbor.tasks.task import Task
-from pytest_harbor.tasks.variables import HostVariables
 
 SECRET = "made-up-7f3a9c1e5b"
 
@@ -40,9 +39,9 @@ class Rig(ExitStack):
         self.image = image
         self.own_address = own_address
         settings = Settings(root=folder, env=env, env_options=dict(options or {}))
-        variables = HostVariables((), Secrets())
+        variables = HostVariables(())
         variables.secrets.add("KEY", SECRET)
-        self.provider = load_provider(Host(settings, variables, uuid.uuid4().hex, print))
+        self.provider = load_provider(RunContext(settings, variables, uuid.uuid4().hex, print))
         self.provider.check()
 
     @cached_property

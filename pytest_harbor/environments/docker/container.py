@@ -14,7 +14,7 @@ from docker.errors import APIError, NotFound, create_api_error_from_http_excepti
 from pytest_harbor.environments.container import ROOT, Command, Container, Sink
 from pytest_harbor.environments.docker import podman, tmpfs
 from pytest_harbor.environments.docker.engine import Engine, engine_faults
-from pytest_harbor.environments.packing import Parcel
+from pytest_harbor.environments.packing import Archive
 from pytest_harbor.errors import ContainerDiedError, EngineError, TaskError, TrialError
 from pytest_harbor.masking import Secrets
 from pytest_harbor.text import tail
@@ -155,11 +155,11 @@ class DockerContainer(Container):
             return super().replace_dirs(modes)  # A mount can be emptied but not removed.
         # The engine removes what a file is unpacked over, and then the file for the folder.
         # That needs no process in the container, and no tool that the agent could have replaced.
-        parcel = Parcel()
+        archive = Archive()
         for path, mode in modes.items():
-            parcel.add_bytes(path, b"")
-            parcel.add_folder(path, mode)
-        return self.deliver(parcel)
+            archive.add_bytes(path, b"")
+            archive.add_folder(path, mode)
+        return self.upload(archive)
 
     @contextmanager
     def _stream(self, method: str, path: str, **request: Any) -> Iterator[requests.Response]:

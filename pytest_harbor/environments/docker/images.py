@@ -15,7 +15,7 @@ from typing import Any
 from docker.errors import APIError
 
 from pytest_harbor import limits
-from pytest_harbor.environments.base import Host
+from pytest_harbor.context import RunContext
 from pytest_harbor.environments.docker.cache import BuildCache
 from pytest_harbor.environments.docker.engine import Engine, engine_faults
 from pytest_harbor.environments.docker.repairs import repaired_context
@@ -54,7 +54,7 @@ def main_source(spec: EnvironmentSpec) -> Source | None:
 
 
 class Images:
-    def __init__(self, engine: Engine, host: Host) -> None:
+    def __init__(self, engine: Engine, host: RunContext) -> None:
         self._engine = engine
         self._host = host
         self._cache = BuildCache()

@@ -8,7 +8,7 @@ from typing import Any
 from docker.errors import APIError
 from docker.types import IPAMConfig, IPAMPool
 
-from pytest_harbor.environments.base import Host
+from pytest_harbor.context import RunContext
 from pytest_harbor.environments.docker.engine import Engine, engine_faults
 from pytest_harbor.errors import ConfigError, EngineError
 
@@ -22,7 +22,7 @@ _PREFIX = 26
 
 
 class Networks:
-    def __init__(self, engine: Engine, host: Host) -> None:
+    def __init__(self, engine: Engine, host: RunContext) -> None:
         self._engine = engine
         self._host = host
         self._range = _subnet_range(host.settings.env_options.get("subnets", _DEFAULT_RANGE))

@@ -19,7 +19,7 @@ from docker.auth import resolve_repository_name
 from pytest_harbor import limits
 from pytest_harbor.environments.docker.engine import Engine, engine_faults
 from pytest_harbor.environments.docker.reaper import SWEEP_SEC, watcher
-from pytest_harbor.environments.packing import Parcel
+from pytest_harbor.environments.packing import Archive
 from pytest_harbor.errors import CannotRunError, EngineError
 from pytest_harbor.tasks import files
 from pytest_harbor.tasks.dockerfile import instructions
@@ -112,6 +112,6 @@ def followed_link(path: str, download: requests.Response) -> IO[bytes] | None:
     stat = json.loads(base64.urlsafe_b64decode(download.headers["X-Docker-Container-Path-Stat"]))
     if not stat["mode"] & _GO_SYMLINK_MODE:
         return None
-    parcel = Parcel()
-    parcel.add_link(posixpath.basename(path), stat["linkTarget"])
-    return parcel.seal()
+    archive = Archive()
+    archive.add_link(posixpath.basename(path), stat["linkTarget"])
+    return archive.finish()

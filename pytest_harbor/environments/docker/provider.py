@@ -3,7 +3,8 @@
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from pytest_harbor.environments.base import Environment, Host, Provider
+from pytest_harbor.context import RunContext
+from pytest_harbor.environments.base import Environment, Provider
 from pytest_harbor.environments.docker.engine import Engine
 from pytest_harbor.environments.docker.environment import DockerEnvironment
 from pytest_harbor.environments.docker.images import Images, main_source
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class DockerProvider(Provider):
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: RunContext) -> None:
         super().__init__(host)
         if unknown := sorted(host.settings.env_options.keys() - {"subnets"}):
             raise ConfigError(

@@ -11,7 +11,7 @@ from pytest_harbor.environments.docker import volumes
 from pytest_harbor.environments.docker.cache import BuildCache
 from pytest_harbor.environments.docker.engine import Engine, engine_faults
 from pytest_harbor.environments.locks import lock
-from pytest_harbor.environments.packing import Parcel
+from pytest_harbor.environments.packing import Archive
 from pytest_harbor.environments.tools import Tool, prune_cache
 
 if TYPE_CHECKING:
@@ -49,12 +49,12 @@ def fill(env: "DockerEnvironment", tool: Tool, build: str) -> None:
             return
         # The link comes last, so a copy that broke off is never taken for a build.
         copy = uuid.uuid4().hex
-        parcel = Parcel()
-        parcel.add_folder(copy)
-        parcel.add_tree(copy, source)
-        parcel.add_link(build, copy)
-        with parcel.seal() as archive:
-            env.engine.put_archive(container, folder, archive)
+        archive = Archive()
+        archive.add_folder(copy)
+        archive.add_tree(copy, source)
+        archive.add_link(build, copy)
+        with archive.finish() as stream:
+            env.engine.put_archive(container, folder, stream)
 
 
 def prune_tools(older_than_sec: float) -> list[str]:

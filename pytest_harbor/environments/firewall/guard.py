@@ -9,7 +9,7 @@ from typing import Any
 from pytest_harbor.environments.container import ROOT, Container
 from pytest_harbor.environments.docker.images import Build, Images
 from pytest_harbor.environments.firewall import rules
-from pytest_harbor.environments.packing import Parcel
+from pytest_harbor.environments.packing import Archive
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.errors import BuildError, CannotRunError
 from pytest_harbor.settings import Settings
@@ -63,12 +63,12 @@ def enforce(
     if proxy := firewall.proxy():
         programs += [("haproxy -D -f ", proxy)]
     # As files, since a long allowlist does not fit in a command.
-    parcel, steps = Parcel(), []
+    archive, steps = Archive(), []
     for number, (command, config) in enumerate(programs):
         path = f"/etc/guard-{number}.conf"
-        parcel.add_bytes(path, config.encode())
+        archive.add_bytes(path, config.encode())
         steps.append(command + path)
-    guard.deliver(parcel)
+    guard.upload(archive)
     done = guard.exec(" && ".join(steps), user=ROOT)
     if done.return_code:
         complaint = done.stderr.strip().partition("\n")[0]

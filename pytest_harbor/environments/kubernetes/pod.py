@@ -4,7 +4,7 @@ import time
 import uuid
 from collections.abc import Callable
 
-from pytest_harbor.environments.base import Host
+from pytest_harbor.context import RunContext
 from pytest_harbor.environments.kubernetes import status
 from pytest_harbor.environments.kubernetes.cluster import Cluster, Object, Refusal
 from pytest_harbor.environments.kubernetes.manifest import LABELS
@@ -15,7 +15,7 @@ _ANNOUNCE_AFTER_SEC = 15
 
 
 class Pod:
-    def __init__(self, cluster: Cluster, host: Host, spec: EnvironmentSpec) -> None:
+    def __init__(self, cluster: Cluster, host: RunContext, spec: EnvironmentSpec) -> None:
         self.spec = spec
         self.name = f"pytest-harbor-{uuid.uuid4().hex[:12]}"
         self.cluster = cluster

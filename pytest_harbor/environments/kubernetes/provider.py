@@ -2,7 +2,8 @@
 
 from functools import cached_property
 
-from pytest_harbor.environments.base import Environment, Host, Provider
+from pytest_harbor.context import RunContext
+from pytest_harbor.environments.base import Environment, Provider
 from pytest_harbor.environments.docker.engine import Engine
 from pytest_harbor.environments.docker.images import Images, Source, main_source
 from pytest_harbor.environments.firewall import guard
@@ -24,7 +25,7 @@ except ModuleNotFoundError as missing:
 
 
 class KubernetesProvider(Provider):
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: RunContext) -> None:
         super().__init__(host)
         self.options = Options.read(host.settings.env_options)
         self._engine = Engine()

@@ -6,7 +6,7 @@ from typing import Any
 
 from docker.errors import APIError
 
-from pytest_harbor.environments.base import Host
+from pytest_harbor.context import RunContext
 from pytest_harbor.environments.docker.cache import BuildCache
 from pytest_harbor.environments.docker.engine import Engine, engine_faults
 from pytest_harbor.environments.locks import lock
@@ -15,7 +15,7 @@ from pytest_harbor.text import tail
 
 
 class Registry:
-    def __init__(self, address: str, engine: Engine, host: Host) -> None:
+    def __init__(self, address: str, engine: Engine, host: RunContext) -> None:
         self.repository = f"{address}/pytest-harbor"
         self._engine = engine
         self._host = host

@@ -8,10 +8,8 @@ import pytest
 from cases import COMPOSE, DOCKERFILE, IMAGE, SAY_HELLO, TOML, dockerfile
 from project import docker
 from pytest_harbor.agents import npm
-from pytest_harbor.environments.base import Host
-from pytest_harbor.masking import Secrets
+from pytest_harbor.context import HostVariables, RunContext
 from pytest_harbor.settings import Settings
-from pytest_harbor.tasks.variables import HostVariables
 
 AGENT = """
 from pytest_harbor import Agent
@@ -75,7 +73,7 @@ def test_a_release_during_a_job_does_not_change_its_version(tmp_path, monkeypatc
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
 
     def version(job_id):
-        host = Host(Settings(tmp_path), HostVariables([], Secrets()), job_id, print)
+        host = RunContext(Settings(tmp_path), HostVariables([]), job_id, print)
         return npm.resolve("package", "latest", "tool", host)
 
     with ThreadPoolExecutor() as workers:

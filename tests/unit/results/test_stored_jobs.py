@@ -25,6 +25,7 @@ def test_every_stored_fact_is_read(job, finished, tmp_path):
 
     for was, now in zip(stored.pop("trials"), read["trials"], strict=True):
         assert was.items() <= now.items()
+    assert stored.pop("rule").items() <= read["rule"].items()
     assert stored.items() <= read.items()
 
 

@@ -6,7 +6,8 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_harbor.environments.base import AGENT_LOGS, ARTIFACTS, TESTS, VERIFIER_LOGS, Host
+from pytest_harbor.context import RunContext
+from pytest_harbor.environments.base import AGENT_LOGS, ARTIFACTS, TESTS, VERIFIER_LOGS
 from pytest_harbor.environments.docker.compose.access import STEERS_DOCKER, Access, binds
 from pytest_harbor.environments.docker.compose.builds import MAIN_IMAGE, Builds
 from pytest_harbor.environments.docker.compose.inputs import Inputs
@@ -36,7 +37,7 @@ class Project:
 
 
 class Projects:
-    def __init__(self, engine: Engine, host: Host) -> None:
+    def __init__(self, engine: Engine, host: RunContext) -> None:
         self._engine = engine
         self._host = host
         self._resolved: dict[str, Project] = {}
@@ -106,7 +107,7 @@ class Projects:
         raise TaskError(f"{file} is not a valid compose file:\n{said}")
 
 
-def required(host: Host, name: str, file: object) -> str:
+def required(host: RunContext, name: str, file: object) -> str:
     """A host variable without a default. Raises, naming the fix, unless it is set and passed."""
     return host.variables.expand({name: f"${{{name}}}"}, file)[name]
 

@@ -8,7 +8,7 @@ from pytest_harbor.environments.docker.compose.access import binds, is_inside
 from pytest_harbor.environments.docker.compose.model import Model, nested
 from pytest_harbor.environments.docker.engine import engine_faults
 from pytest_harbor.environments.docker.environment import DockerEnvironment
-from pytest_harbor.environments.packing import Parcel
+from pytest_harbor.environments.packing import Archive
 
 _COPIES = "pytest-harbor-copies"
 
@@ -57,17 +57,17 @@ def _place(source: Path, roots: list[Path]) -> str:
 def _fill_volume(
     env: DockerEnvironment, image: str, roots: list[Path], sources: list[Path]
 ) -> tuple[str, str]:
-    parcel = Parcel()
+    archive = Archive()
     for source in sources:
         target = _place(source, roots)
         if not source.exists():
-            parcel.add_folder(target)  # As Docker would make it.
+            archive.add_folder(target)  # As Docker would make it.
         elif source in roots:
-            parcel.add_path(target, source)
-            parcel.add_tree(target, source)
+            archive.add_path(target, source)
+            archive.add_tree(target, source)
     name = f"{env.id}-copies"
     with engine_faults():
         volume = env.engine.api.create_volume(name, labels=env.labels)
-    with volumes.opened(env, name, image) as (container, folder), parcel.seal() as archive:
-        env.engine.put_archive(container, folder, archive)
+    with volumes.opened(env, name, image) as (container, folder), archive.finish() as stream:
+        env.engine.put_archive(container, folder, stream)
     return name, volume["Mountpoint"]

@@ -1,14 +1,15 @@
-"""The only door from the host's environment into a task."""
+"""What a run gives its providers and agents: its settings, and the host's variables."""
 
 import os
 import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from pytest_harbor.errors import TaskError, TaskWarning
-from pytest_harbor.masking import Secrets
-from pytest_harbor.tasks.config import McpServer
+from pytest_harbor.masking import SECRETS
+from pytest_harbor.settings import Settings
 
 _TEMPLATE = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}", re.DOTALL)
 _INNER_TEMPLATE = re.compile(r"\$\{([^}:]+)(?::-([^}]*))?\}")
@@ -17,12 +18,13 @@ _INNER_TEMPLATE = re.compile(r"\$\{([^}:]+)(?::-([^}]*))?\}")
 class HostVariables:
     """Hands out the variables that match `globs`, and notes each value as a secret."""
 
-    def __init__(self, globs: Iterable[str], secrets: Secrets) -> None:
+    secrets = SECRETS
+
+    def __init__(self, globs: Iterable[str]) -> None:
         self._globs = tuple(globs)
-        self.secrets = secrets
 
     def get(self, name: str) -> str | None:
-        """The variable's value, if it is set and passed."""
+        """Return the variable's value, if it is set and passed."""
         if name not in os.environ or not self._passes(name):
             return None
         self.secrets.add(name, os.environ[name])
@@ -36,21 +38,20 @@ class HostVariables:
         }
 
     def peek(self, value: str) -> str | None:
-        """What the host would put in for `value`, without asking that it have anything."""
+        """Return what the host would put in for `value`, or None if it has nothing."""
         match = _TEMPLATE.fullmatch(value)
         return self.get(match[1]) if match else None
 
-    def expand_headers(self, server: McpServer, source: object) -> McpServer:
-        """In a header, unlike anywhere else, a template may stand inside a longer value."""
-        headers = {
+    def expand_headers(self, headers: Mapping[str, str], source: object) -> dict[str, str]:
+        """Fill in HTTP headers, in which a template may also stand inside a longer value."""
+        return {
             name: _INNER_TEMPLATE.sub(lambda match: self._fill(match, source), value)
-            for name, value in server.headers.items()
+            for name, value in headers.items()
         }
-        return server.model_copy(update={"headers": headers})
 
     def passing_all(self) -> "HostVariables":
-        """For what the user, and not a task, asks for."""
-        return HostVariables(["*"], self.secrets)
+        """Return variables that pass every name, for what the user and not a task asks for."""
+        return HostVariables(["*"])
 
     def _passes(self, name: str) -> bool:
         return any(fnmatchcase(name, glob) for glob in self._globs)
@@ -67,3 +68,14 @@ class HostVariables:
             message = f"{source} uses its default for {name}; {option} would give it yours"
             warnings.warn(TaskWarning(message), stacklevel=1)
         return default
+
+
+@dataclass(frozen=True)
+class RunContext:
+    """What providers and agents know of their run. They hold it as `self.host`."""
+
+    settings: Settings
+    variables: HostVariables
+    job_id: str
+    #: Shows a line to the user at once, from an xdist worker too.
+    announce: Callable[[str], None]
