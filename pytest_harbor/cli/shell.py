@@ -44,7 +44,7 @@ def shell(
     allow_host_access: bool,
 ) -> None:
     """Open bash in a fresh environment of TASK, as its agent finds it. Exit to remove it."""
-    from pytest_harbor.context import HostVariables
+    from pytest_harbor.context import HostVariables, RunContext
     from pytest_harbor.environments.docker.environment import DockerEnvironment
     from pytest_harbor.environments.docker.provider import DockerProvider
     from pytest_harbor.environments.docker.terminal import attach
