@@ -27,8 +27,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
     has_job_file = config.getoption("harbor_config") or config.getini("harbor_config")
     if has_job_file and options.starts_trials(config):
+        from pytest_harbor.plugin.configuration import usage_errors
         from pytest_harbor.plugin.job_settings import set_workers
-        from pytest_harbor.plugin.run import usage_errors
 
         with usage_errors():
             set_workers(config)

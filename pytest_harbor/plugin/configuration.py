@@ -3,7 +3,8 @@
 import math
 import os
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,17 @@ _LOWEST = {
     "timeout_multiplier": 0.001,
 }
 _NOT_FOR_AN_AUDIT = ("agents", "gates", "fail_under", "baseline", "reuse", "regrade", "budget")
+#: The options that `--harbor-no-gates` lifts.
+_GATING = ("gates", "fail_under", "baseline")
+
+
+@contextmanager
+def usage_errors() -> Iterator[None]:
+    """Report a `ConfigError` as pytest's usage error, with exit code 4 and no traceback."""
+    try:
+        yield
+    except ConfigError as error:
+        raise pytest.UsageError(str(error)) from None
 
 
 def read_settings(config: pytest.Config) -> Settings:
@@ -34,6 +46,8 @@ def read_settings(config: pytest.Config) -> Settings:
         overlay(config, given)
     given.setdefault("jobs_dir", config.invocation_params.dir / "jobs")
     _drop_for_other_modes(config, given)
+    if given.get("no_gates"):
+        _drop_configured_gates(config, given)
     if "fail_under" in given:
         given["gates"] = (*given.get("gates", ()), f"mean>={given.pop('fail_under'):.15g}")
     if "baseline" in given:
@@ -41,6 +55,8 @@ def read_settings(config: pytest.Config) -> Settings:
     given["env_options"] = dict(map(_key_and_value, given.get("env_options", ())))
     if "shard" in given:
         given["shard"] = _shard(given["shard"])
+    if "score_range" in given:
+        given["score_range"] = _score_range(given["score_range"])
     settings = Settings(root=config.rootpath, **given)
     _check(settings)
     return settings
@@ -58,12 +74,22 @@ def _drop_for_other_modes(config: pytest.Config, given: dict[str, Any]) -> None:
             given.pop(option.field, None)
 
 
+def _drop_configured_gates(config: pytest.Config, given: dict[str, Any]) -> None:
+    if not config.getoption("harbor_no_gates"):
+        raise ConfigError(
+            f"{config.inipath or '-o'}: harbor_no_gates would switch the gates off for good."
+            " Remove it, and give --harbor-no-gates to the runs that need it"
+        )
+    for field in _GATING:
+        if config.getoption(f"harbor_{field}") is None:
+            given.pop(field, None)
+
+
 def _check(settings: Settings) -> None:
     if settings.shard and settings.gates:
         raise ConfigError(
-            "a gate cannot judge one shard. Run the shards without it (-o harbor_gates= or"
-            " -o harbor_fail_under= lifts a configured one), then"
-            " `pytest-harbor report JOB... --gate EXPR`."
+            "a gate cannot judge one shard. Run the shards without it (--harbor-no-gates lifts"
+            " a configured one), then `pytest-harbor report JOB... --gate EXPR`."
         )
     name = settings.job_name
     if name and (name != Path(name).name or name == ".."):
@@ -119,6 +145,16 @@ def _shard(text: str) -> tuple[int, int]:
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise ConfigError(f"--harbor-shard takes I/N with I from 1 to N, as in 1/4, not {text!r}")
     return int(match[1]), int(match[2])
+
+
+def _score_range(text: str) -> tuple[float, float]:
+    with suppress(ValueError):
+        low, high = map(float, text.split(".."))
+        if math.isfinite(high - low) and low < high and "..." not in text:
+            return low, high
+    raise ConfigError(
+        f"--harbor-score-range takes LOW..HIGH with LOW below HIGH, as in 0..100, not {text!r}"
+    )
 
 
 def _key_and_value(text: str) -> tuple[str, str]:

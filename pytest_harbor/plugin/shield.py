@@ -18,6 +18,7 @@ class TaskCollection(Protocol):
 
 #: Set when the run has a use for tasks.
 COLLECT_TASK = pytest.StashKey[TaskCollection]()
+_IGNORED = pytest.StashKey[set[Path]]()
 _SKIPPED_A_TASK = pytest.StashKey[bool]()
 
 _HOW_TO_RUN = "tasks run only with an agent, as in --harbor-agent=oracle"
@@ -65,6 +66,8 @@ def pytest_ignore_collect(
     by_name = any(fnmatch(name, pattern) for pattern in config.getini("norecursedirs"))
     by_user = collection_path in [Path(each).absolute() for each in config.option.ignore or ()]
     if by_user or not by_name:
+        if is_task(collection_path):
+            config.stash.setdefault(_IGNORED, set()).add(collection_path)
         return True
     children = () if name.startswith(".") else collection_path.glob("*/")
     return not any(map(is_task, (collection_path, *children)))
@@ -87,6 +90,12 @@ def pytest_collection(session: pytest.Session) -> Generator[None, object, object
 def pytest_terminal_summary(terminalreporter: Any, exitstatus: int, config: pytest.Config) -> None:
     if exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and _SKIPPED_A_TASK in config.stash:
         terminalreporter.line(f"harbor: {_HOW_TO_RUN}")
+
+
+def ignored_tasks(config: pytest.Config) -> list[str]:
+    """Return the folders, from the rootdir, of the tasks that this process did not collect."""
+    folders = config.stash.get(_IGNORED, set())
+    return sorted(Path(os.path.relpath(each, config.rootpath)).as_posix() for each in folders)
 
 
 def guard_conftests(manager: pytest.PytestPluginManager) -> None:
