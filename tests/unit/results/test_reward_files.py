@@ -1,0 +1,36 @@
+"""Reading reward files, whatever they hold."""
+
+import json
+import math
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pytest_harbor.errors import TrialError
+from pytest_harbor.results.rewards import parse_rewards
+
+finite = st.floats(allow_nan=False, allow_infinity=False)
+
+
+@given(st.dictionaries(st.text(), finite, min_size=1), finite, st.sampled_from(["", "\ufeff"]))
+def test_rewards_survive_being_written(rewards, number, bom):
+    assert parse_rewards("reward.json", (bom + json.dumps(rewards)).encode()) == rewards
+    assert parse_rewards("reward.txt", f"{bom} {number}\r\n".encode()) == {"reward": number}
+
+
+@given(st.sampled_from(["reward.json", "reward.txt"]), st.binary() | st.text().map(str.encode))
+def test_any_reward_file_gives_finite_numbers_or_a_clear_error(name, content):
+    with suppress(TrialError):
+        assert all(map(math.isfinite, parse_rewards(name, content).values()))
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["1", "{}", "[1]", '{"a": "1"}', '{"a": NaN}', '{"a": 1e999}', '{"a": {"b": 1}}', "[" * 99999],
+    ids=lambda content: content[:20],
+)
+def test_json_that_is_no_reward(content):
+    with pytest.raises(TrialError, match="object of finite numbers"):
+        parse_rewards("reward.json", content.encode())
