@@ -9,11 +9,19 @@ from contextlib import ExitStack
 from pathlib import Path, PurePosixPath
 from typing import IO, Literal
 
+from pydantic import TypeAdapter, ValidationError
+
+from pytest_harbor import paths
 from pytest_harbor.environments.base import ARTIFACTS, Environment
 from pytest_harbor.environments.container import Container
 from pytest_harbor.environments.packing import Archive
 from pytest_harbor.environments.unpacking import Allowance, Download
-from pytest_harbor.errors import ContainerDiedError, DownloadLimitError, ExecTimeoutError
+from pytest_harbor.errors import (
+    ContainerDiedError,
+    DownloadLimitError,
+    ExecTimeoutError,
+    RegradeError,
+)
 from pytest_harbor.results.model import Stored, write_atomically
 from pytest_harbor.tasks import files
 from pytest_harbor.tasks.config import MAIN_SERVICE, Artifact, CollectHook
@@ -70,6 +78,38 @@ class Artifacts(ExitStack):
                 self.entries.append(self._take(container, artifact))
         manifest = json.dumps([entry.model_dump() for entry in self.entries], indent=2)
         write_atomically(self.folder / MANIFEST, manifest)
+
+    def load_recorded(self, source_step_folder: Path) -> None:
+        """Copy a recorded step's artifacts here. Raises RegradeError unless they are all true."""
+        source = source_step_folder / self.folder.name
+        if source.is_dir() and not source.is_symlink():
+            paths.copy_tree(source, self.folder)
+        try:
+            manifest = (self.folder / MANIFEST).read_bytes()
+            recorded = TypeAdapter(list[ManifestEntry]).validate_json(manifest)
+        except (OSError, ValidationError):
+            raise RegradeError(f"the earlier trial has no usable artifacts/{MANIFEST}") from None
+        by_source = {
+            (e.service or MAIN_SERVICE, e.source.rstrip("/")): e for e in reversed(recorded)
+        }
+        for artifact in self.declared:
+            entry = by_source.get((artifact.service or MAIN_SERVICE, artifact.source.rstrip("/")))
+            if entry is None or (entry.type == "directory" and entry.exclude != artifact.exclude):
+                raise RegradeError(
+                    f"the earlier trial did not collect {artifact.source} as declared"
+                )
+            if entry.note != NOT_FOUND and not self._is_intact(entry):
+                raise RegradeError(
+                    f"the earlier trial has no true copy of {artifact.source}:"
+                    f" {entry.note or 'lost'}"
+                )
+            self.entries.append(entry)
+
+    def _is_intact(self, entry: ManifestEntry) -> bool:
+        path = self._path(entry)
+        present = path.exists() or entry.status != "ok"
+        stored = paths.resolves_inside(path, self.folder)
+        return stored and present and entry.status != "failed" and entry.note != MASKED
 
     def restore(self, verifier: Environment) -> None:
         """Put each artifact where it came from."""
