@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
+from warnings import warn_explicit
 
 import pytest
 
 from pytest_harbor.errors import TaskWarning
-from pytest_harbor.plugin import advice
 from pytest_harbor.plugin.shield import COLLECT_TASK, SealedFolder
 from pytest_harbor.tasks.discovery import CONFIG_FILE
 from pytest_harbor.tasks.lint import lint
@@ -28,6 +28,21 @@ def activate(config: pytest.Config) -> None:
 
         with usage_errors():
             Datasets(config, read_settings(config))
+
+
+def report_findings(failures: list[str], warnings: Iterable[tuple[Warning, Path, int]]) -> None:
+    """End a lint or audit item: give each warning at its file and line, then fail if need be.
+
+    Warnings that a filter turns into errors fail together, so that the first hides no other.
+    """
+    failures = list(failures)
+    for warning, file, line in warnings:
+        try:
+            warn_explicit(warning, None, filename=str(file), lineno=line)
+        except type(warning):
+            failures.append(f"{file}:{line}: {type(warning).__name__}: {warning}")
+    if failures:
+        pytest.fail(printable("\n".join(failures)), pytrace=False)
 
 
 class _MustLint:
@@ -76,7 +91,7 @@ class LintItem(pytest.Item):
                 failures.append(f"{os.path.relpath(finding.path)}:{finding.line}: {text}")
             else:
                 warnings.append((TaskWarning(text), finding.path, finding.line))
-        advice.conclude(failures, warnings)
+        report_findings(failures, warnings)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, f"{self.parent.task.name} lint"

@@ -2,11 +2,13 @@
 
 import re
 import unicodedata
+from difflib import get_close_matches
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
+    AliasPath,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -20,6 +22,8 @@ from pytest_harbor.context import HostVariables
 from pytest_harbor.tasks.network import NetworkMode, NetworkPolicy, allowed_host
 
 MAIN_SERVICE = "main"
+#: The name, below `[metadata]`, of the table that holds our own settings for a task.
+PLUGIN_TABLE = "pytest-harbor"
 
 #: `inf` is no limit.
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=True)]
@@ -29,6 +33,7 @@ User = Annotated[str, BeforeValidator(lambda user: str(user) if type(user) is in
 System = Annotated[Literal["linux", "windows"], BeforeValidator(lambda name: str(name).lower())]
 AllowedHost = Annotated[str, AfterValidator(allowed_host)]
 
+_NUMBER = r"[+-]?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?"
 _HALF_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]*"
 _CREDENTIAL_HEADER = re.compile(
     r"authorization|cookie|api[-_]?key|token(?!s)|secret", re.IGNORECASE
@@ -261,6 +266,53 @@ class StepTable(Table):
         return self
 
 
+class PluginTable(Table):
+    """Holds `[metadata.pytest-harbor]`. Harbor ignores it, so every key in it is meant for us."""
+
+    score_range: tuple[float, float] | None = None
+    may_change: tuple[str, ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, table: Any) -> Any:
+        _require(isinstance(table, dict), "must be a table")
+        for key in sorted(table.keys() - cls.model_fields.keys()):
+            nearest = get_close_matches(key.lower(), cls.model_fields, n=1)
+            hint = (
+                f"did you mean {nearest[0]}?" if nearest else f"use {', '.join(cls.model_fields)}"
+            )
+            raise ValueError(f"unknown key {key}; {hint}")
+        return table
+
+    @field_validator("score_range", mode="before")
+    @classmethod
+    def _two_numbers(cls, stated: Any) -> Any:
+        problem = 'must be two numbers, the lower first, as in [0, 100] or "0..100"'
+        if isinstance(stated, str):
+            ends = re.fullmatch(rf"\s*({_NUMBER})\s*\.\.\s*({_NUMBER})\s*", stated)
+            stated = [float(end) for end in ends.groups()] if ends else []
+        _require(isinstance(stated, list | tuple) and len(stated) == 2, problem)
+        _require(all(type(end) in (int, float) for end in stated), problem)
+        _require(stated[0] < stated[1], problem)
+        return stated
+
+    @field_validator("may_change", mode="before")
+    @classmethod
+    def _absolute_paths(cls, paths: Any) -> Any:
+        _require(isinstance(paths, list | tuple), 'must be a list, such as ["/usr/local/bin/*"]')
+        for path in paths:
+            _require(
+                isinstance(path, str) and path.startswith("/") and ".." not in path.split("/"),
+                f"{path!r} must be an absolute path or glob in the container, without ..",
+            )
+        return [re.sub(r"/(\.?/)+", "/", f"{path}/").rstrip("/") or "/" for path in paths]
+
+
+def is_like_plugin_table(name: str) -> bool:
+    letters = re.sub("[^a-z]", "", name.lower())
+    return bool(get_close_matches(letters, ["pytestharbor", "harborpytest"], cutoff=0.8))
+
+
 class TaskConfig(Table):
     schema_version: str = "1.4"
     version: Any = None  # The older name of `schema_version`.
@@ -274,6 +326,21 @@ class TaskConfig(Table):
     artifacts: list[Artifact] = []
     steps: list[StepTable] = []
     multi_step_reward_strategy: Literal["mean", "final"] = "mean"
+    plugin: PluginTable = Field(
+        default_factory=PluginTable.model_construct,
+        validation_alias=AliasPath("metadata", PLUGIN_TABLE),
+        exclude=True,
+    )
+
+    @field_validator("metadata")
+    @classmethod
+    def _plugin_table_name(cls, metadata: dict[str, Any]) -> dict[str, Any]:
+        for name, value in metadata.items():
+            # `[metadata.pytest.harbor]` is a table inside a table.
+            names = [name, *(f"{name}.{key}" for key in value)] if isinstance(value, dict) else []
+            for misspelt in filter(is_like_plugin_table, names if name != PLUGIN_TABLE else ()):
+                raise ValueError(f"unknown table {misspelt}; name it [metadata.{PLUGIN_TABLE}]")
+        return metadata
 
     @model_validator(mode="after")
     def _check(self) -> "TaskConfig":

@@ -48,8 +48,13 @@ class Task:
 
     @property
     def score_range(self) -> tuple[float, float] | None:
-        """The lowest and the highest score, if the task declares them."""
-        return None
+        """Return the lowest and the highest score, if the task declares them."""
+        return self.config.plugin.score_range
+
+    @property
+    def may_change(self) -> tuple[str, ...]:
+        """Return the absolute container paths or globs that the agent is meant to change."""
+        return self.config.plugin.may_change
 
     @property
     def environment(self) -> Definition:
