@@ -1,4 +1,4 @@
-"""What an agent implements."""
+"""Defines what an agent implements."""
 
 from abc import ABC, abstractmethod
 
@@ -15,7 +15,7 @@ TRAJECTORY_FILE = "trajectory.json"
 
 
 class Agent(ABC):
-    """Only `run` is required. Each trial gets an instance of its own."""
+    """Works on a task. Only `run` is required, and each trial gets an instance of its own."""
 
     #: Whether it calls no model, and so takes nothing from a budget.
     is_free = False
@@ -40,22 +40,30 @@ class Agent(ABC):
 
     @property
     def implementation(self) -> type:
-        """The class whose code does the work. No trial is reused once that code has changed."""
+        """Return the class that does the work. No trial is reused once its code has changed."""
         return type(self)
 
     @property
+    def inputs(self) -> dict[str, object]:
+        """Return, by name, what changes the agent's work besides its variant and its code.
+
+        No trial is reused once one of them has changed. The values must be JSON, and no secrets.
+        """
+        return {}
+
+    @property
     def allowed_hosts(self) -> list[str]:
-        """What the agent may reach even where the task restricts the network."""
+        """Return the hosts that the agent may reach even where the task restricts the network."""
         return self.config.allowed_hosts
 
     @property
     def tools(self) -> tuple[Tool, ...]:
-        """What `setup` will pass to `environment.install`, so that a provider can mount it."""
+        """Return what `setup` will install, so that a provider can mount it."""
         return ()
 
     @property
     def why_cost_is_unknown(self) -> str | None:
-        """Set if its trajectories never state a cost. A budget is then refused."""
+        """Say why its cost can never be known, if that is so. A budget is then refused."""
         return None
 
     def check(self) -> None:  # noqa: B027
@@ -74,10 +82,10 @@ class Agent(ABC):
         """Work on one step. Raise AgentError to fail and still be verified."""
 
     def at_timeout(self, environment: Environment) -> None:  # noqa: B027
-        """A brief last word while `run` still runs, before all of its processes are killed."""
+        """Act briefly at the timeout, while `run` still runs and before its processes die."""
 
     def trajectory(self, context: AgentContext) -> Trajectory | None:
-        """Called after `run`, even a failed one, with the logs on the host.
+        """Return the step's trajectory, after even a failed `run`, with the logs on the host.
 
         With None, a /logs/agent/trajectory.json that the agent wrote is used.
         """

@@ -1,4 +1,4 @@
-"""Anthropic's Claude Code."""
+"""Runs Anthropic's Claude Code."""
 
 import json
 from collections.abc import Iterator
@@ -23,6 +23,8 @@ _HEADLESS = [
 ]
 _ENV = {
     "IS_SANDBOX": "1",  # Or it refuses to run as root.
+    # Or it waits ten minutes for a server that it has started, and then kills it.
+    "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     "DISABLE_AUTOUPDATER": "1",
     "DISABLE_ERROR_REPORTING": "1",
@@ -86,11 +88,11 @@ class ClaudeCode(ProgramAgent):
         )
 
     def at_timeout(self, environment: Environment) -> None:
-        """Interrupted, it ends its tools and states its cost, which a kill would leave unknown."""
+        """Interrupt it, so that it states its cost, which a kill would leave unknown."""
         super().at_timeout(environment)
-        if self._session:
+        if self._run:
             environment.exec(f"kill -INT $(< {self._home}/pid)", cwd="/")
-            self._session.has_ended.wait()
+            self._run.has_ended.wait()
 
 
 def _options(key: str, value: object) -> list[str]:

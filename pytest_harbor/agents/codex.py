@@ -1,4 +1,4 @@
-"""OpenAI's Codex."""
+"""Runs OpenAI's Codex."""
 
 import re
 from collections.abc import Iterator
@@ -42,7 +42,7 @@ _SERVER_FAILED = re.compile(r"required MCP servers failed to initialize: (.{,300
 
 
 class _Prices(Table):
-    """In US dollars for a million tokens."""
+    """Holds a model's prices, in US dollars for a million tokens."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -144,7 +144,7 @@ class Codex(ProgramAgent):
         return settings
 
     def _own_settings(self) -> dict[str, Any]:
-        """The variant's `kwargs` that go to Codex as they are."""
+        """Return the variant's `kwargs` that go to Codex as they are."""
         ours = ("prices", "reasoning_effort")
         return {key: value for key, value in self.config.kwargs.items() if key not in ours}
 
@@ -158,7 +158,7 @@ class Codex(ProgramAgent):
 
 
 def _session_files(context: AgentContext) -> list[Path]:
-    """By their start: that of Codex itself, then those of its subagents."""
+    """Return the session file of Codex itself, then those of its subagents."""
     paths = (context.logs_dir / _SESSIONS).rglob("rollout-*.jsonl")
     return sorted(path for path in paths if path.is_file())
 

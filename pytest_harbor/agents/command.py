@@ -1,4 +1,4 @@
-"""Any program as an agent."""
+"""Runs any program as an agent."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""How one agent of a run is set up."""
+"""Describes how one agent of a run is set up."""
 
 # pydantic copies the defaults.
 # ruff: noqa: RUF012
@@ -10,7 +10,7 @@ from pytest_harbor.tasks.config import AllowedHost, McpServer, Table
 
 
 class AgentConfig(Table):  # type: ignore[no-redef]
-    """A `[tool.pytest-harbor.agents.NAME]` table. An agent without one has the defaults."""
+    """Holds a `[tool.pytest-harbor.agents.NAME]` table, or the defaults where there is none."""
 
     #: As the run names it: `codex@openai/gpt-5`, `with-skill`.
     name: str
@@ -19,7 +19,7 @@ class AgentConfig(Table):  # type: ignore[no-redef]
     model: str | None = None
     version: str | None = None
     command: str | None = None
-    #: RunContext path, from the rootdir, to container path.
+    #: Host path, from the rootdir, to container path.
     upload: dict[Path, str] = {}
     env: dict[str, str] = {}
     kwargs: dict[str, Any] = {}

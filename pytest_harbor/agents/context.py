@@ -1,4 +1,4 @@
-"""What an agent is told about its step, and where it notes what it did."""
+"""Tells an agent about its step, and takes its notes of what it did."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -18,6 +18,7 @@ from pytest_harbor.results.trial import now
 from pytest_harbor.tasks.config import McpServer
 from pytest_harbor.tasks.step import Step
 from pytest_harbor.tasks.task import Task
+from pytest_harbor.text import printable
 
 _WIDTH = 200
 
@@ -39,7 +40,7 @@ class AgentContext:
 
     @property
     def mcp_servers(self) -> list[McpServer]:
-        """The task's servers, unless the variant has one of the same name, then the variant's."""
+        """Return the task's servers and the variant's, which replace those of the same name."""
         replaced = {server.name for server in self.variant_servers}
         return [
             server.expanded(self.variables, self.task.config_file)
@@ -49,7 +50,7 @@ class AgentContext:
 
     def show(self, text: str) -> None:
         """Under --harbor-stream, show the start of `text` on one line, without secrets."""
-        if self.stream and (line := " ".join(self.variables.secrets.mask(text).split())):
+        if self.stream and (line := " ".join(printable(text).split())):
             self.stream(line if len(line) <= _WIDTH else f"{line[:_WIDTH]}...")
 
     def show_call(self, tool: str, arguments: Mapping[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""Where a program finds its model, and with which key."""
+"""Says where a program finds its model, and with which key."""
 
 import os
 import re
@@ -9,10 +9,10 @@ from urllib.parse import SplitResult, urlsplit
 
 from pytest_harbor.agents import faults
 from pytest_harbor.errors import ConfigError, TrialError
-from pytest_harbor.masking import Secrets
+from pytest_harbor.masking import SECRETS
 from pytest_harbor.tasks.network import allowed_host
 
-_ADVICE: dict[type[Exception], str] = {
+_HINTS: dict[type[Exception], str] = {
     faults.AgentAuthenticationError: "{url} rejected the key; check {key}",
     faults.ModelNotFoundError: "{url} does not know the model; check its name and {url_variable}",
     faults.ApiUsageLimitError: "the account of {key} at {url} has no credit left",
@@ -34,9 +34,9 @@ class Vendor:
 
 
 class Endpoint:
-    """Read from the variant's `env`, else from the host. What is secret in it is masked."""
+    """Reads the URL and keys from the variant's `env`, else from the host, and masks them."""
 
-    def __init__(self, vendor: Vendor, env: Mapping[str, str], secrets: Secrets) -> None:
+    def __init__(self, vendor: Vendor, env: Mapping[str, str]) -> None:
         def value_of(name: str) -> str:
             return env.get(name, os.environ.get(name, "")).strip()
 
@@ -56,9 +56,9 @@ class Endpoint:
                 f"{vendor.url_variable} must be a URL such as {vendor.default_url}"
             ) from None
         for name, key in self.keys.items():
-            secrets.add(name, key)
+            SECRETS.add(name, key)
         for credential in _credentials_in(parts):
-            secrets.add("PASSWORD", credential)
+            SECRETS.add("PASSWORD", credential)
 
     @contextmanager
     def explaining_faults(self) -> Iterator[None]:
@@ -66,15 +66,21 @@ class Endpoint:
         try:
             yield
         except TrialError as error:
-            if type(error) not in _ADVICE:
+            if type(error) not in _HINTS:
                 raise
-            advice = _ADVICE[type(error)].format(
+            hint = _HINTS[type(error)].format(
                 url=self.url, key=" and ".join(self.keys), url_variable=self._vendor.url_variable
             )
-            raise type(error)(f"{advice}: {error}") from None
+            raise type(error)(f"{hint}: {error}") from None
+
+
+def without_credentials(url: str) -> str:
+    """Return a URL with no login and no query, which is safe to store."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
 def _credentials_in(url: SplitResult) -> list[str]:
-    """The parts that may be one. The rest stays readable, so that a mistyped URL shows."""
+    """Return the parts that may be secret. The rest stays readable, so that a typo shows."""
     login = url.password or url.username or ""
     return [login, *_QUERY_VALUE.findall(url.query), *_LONG_SEGMENT.findall(url.path)]

@@ -1,4 +1,4 @@
-"""What can go wrong between an agent and the services that it needs."""
+"""Names what can go wrong between an agent and the services that it needs."""
 
 from pytest_harbor.errors import Effect, OutsideError, TrialError
 
@@ -52,5 +52,5 @@ _BY_STATUS = {
 
 
 def of_status(status: int | None) -> type[TrialError] | None:
-    """The fault that an HTTP status stands for. None if it blames the request."""
+    """Return the fault that an HTTP status stands for, or None if it blames the request."""
     return _BY_STATUS.get(status, ApiError if status >= 500 else None) if status else None

@@ -1,4 +1,4 @@
-"""The agent that does nothing. A sound verifier does not pass it."""
+"""Defines the agent that does nothing. A sound verifier does not pass it."""
 
 from pytest_harbor.agents.base import Agent
 from pytest_harbor.agents.context import AgentContext
@@ -11,7 +11,7 @@ class Nop(Agent):
     takes_kwargs = False
 
     def check_task(self, task: Task) -> None:
-        """Any task will do."""
+        """Accept any task."""
 
     def run(self, instruction: str, environment: Environment, context: AgentContext) -> None:
         pass

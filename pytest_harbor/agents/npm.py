@@ -26,7 +26,7 @@ _VERSION_OR_TAG = re.compile(r"\w[\w.+-]*")
 
 
 def resolve(package: str, wanted: str, tool: str, host: RunContext) -> str:
-    """The exact version. The first process to ask decides for the whole job."""
+    """Return the exact version. The first process to ask decides for the whole job."""
     if not _VERSION_OR_TAG.fullmatch(wanted):
         raise ConfigError(f"{wanted!r} is neither a version of {package} nor a tag such as latest")
     if (cache_folder() / f"{tool}-{wanted}").exists():  # Pinned and seen before: no need to ask.

@@ -1,4 +1,4 @@
-"""The agent that runs the task's own solution."""
+"""Defines the agent that runs the task's own solution."""
 
 from pytest_harbor.agents.base import Agent
 from pytest_harbor.agents.context import AgentContext

@@ -34,8 +34,8 @@ class Lines:
 
 
 def end_of(container: Container, path: str) -> str:
-    """The end of a log file, without secrets."""
-    return container.secrets.mask(container.exec(f"tail -c 65536 {path}", cwd="/").stdout)
+    """Return the end of a log file."""
+    return container.exec(f"tail -c 65536 {path}", cwd="/").stdout
 
 
 @contextmanager

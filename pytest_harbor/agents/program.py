@@ -1,4 +1,4 @@
-"""What Claude Code and Codex share: a program from npm that prints its events as JSON lines."""
+"""Runs a program from npm that prints its events as JSON lines, as Claude Code and Codex do."""
 
 import shlex
 import uuid
@@ -13,11 +13,11 @@ from pytest_harbor.agents import npm
 from pytest_harbor.agents.base import Agent
 from pytest_harbor.agents.config import AgentConfig
 from pytest_harbor.agents.context import AgentContext
-from pytest_harbor.agents.endpoint import Endpoint, Vendor
+from pytest_harbor.agents.endpoint import Endpoint, Vendor, without_credentials
 from pytest_harbor.agents.logs import steps, verdict
 from pytest_harbor.agents.logs.events import Event
 from pytest_harbor.agents.output import end_of
-from pytest_harbor.agents.session import Session
+from pytest_harbor.agents.program_run import ProgramRun
 from pytest_harbor.context import RunContext
 from pytest_harbor.environments.base import AGENT_LOGS, Environment
 from pytest_harbor.environments.container import Command
@@ -45,12 +45,12 @@ class ProgramAgent(Agent):
 
     _folder: str
     _home: str
-    _session: Session | None = None
+    _run: ProgramRun | None = None
 
     def __init__(self, config: AgentConfig, host: RunContext) -> None:
         super().__init__(config, host)
         # This early, so that its keys are masked in the logs of builds too.
-        self.endpoint = Endpoint(self.vendor, config.env, host.variables.secrets)
+        self.endpoint = Endpoint(self.vendor, config.env)
 
     @abstractmethod
     def build_for(self, processor: str, libc: str) -> str: ...
@@ -71,6 +71,10 @@ class ProgramAgent(Agent):
     @property
     def tools(self) -> tuple[Tool, ...]:
         return (Tool(f"{self.program}-{self.version}", self.build_for, self.fetch),)
+
+    @property
+    def inputs(self) -> dict[str, object]:
+        return {"the model endpoint": without_credentials(self.endpoint.url)}
 
     @property
     def bare_model(self) -> str | None:
@@ -94,14 +98,14 @@ class ProgramAgent(Agent):
         self._folder = environment.install(*self.tools)
 
     def run(self, instruction: str, environment: Environment, context: AgentContext) -> None:
-        self._session = None
+        self._run = None
         stderr = f"{AGENT_LOGS}/{self.program}-stderr.txt"
         command = self._command(instruction, environment, context, stderr)
-        self._session = session = Session(self.read, context, f"{self.program}.txt")
+        self._run = run = ProgramRun(self.read, context, f"{self.program}.txt")
         with self.endpoint.explaining_faults():
-            code = session.run(environment, command)
+            code = run.run(environment, command)
             complaints = end_of(environment, stderr) if code else ""
-            if error := self.error_at_exit(session.events, code, complaints):
+            if error := self.error_at_exit(run.events, code, complaints):
                 raise error
 
     def error_at_exit(self, log: list[Event], code: int, stderr: str) -> Exception | None:
@@ -109,18 +113,18 @@ class ProgramAgent(Agent):
 
     def at_timeout(self, environment: Environment) -> None:
         with self.endpoint.explaining_faults():
-            if self._session and (fault := verdict.at_timeout(self._session.events)):
+            if self._run and (fault := verdict.at_timeout(self._run.events)):
                 raise fault
 
     def trajectory(self, context: AgentContext) -> Trajectory | None:
         agent = TrajectoryAgent(name=self.program, version=self.version, model_name=self.model)
         trajectory = steps.trajectory(self.log(context), context.instruction, agent)
-        if self._session and self._session.is_cut:
+        if self._run and self._run.is_cut:
             trajectory.extra = STEPS_ARE_MISSING
         return trajectory
 
     def log(self, context: AgentContext) -> list[Event]:
-        return self._session.events if self._session else []
+        return self._run.events if self._run else []
 
     def _command(
         self, instruction: str, environment: Environment, context: AgentContext, stderr: str

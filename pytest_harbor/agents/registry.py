@@ -21,7 +21,7 @@ _COMMAND = f"{CommandAgent.__module__}:{CommandAgent.__name__}"
 
 
 def choices(wanted: str, variants: Iterable[str] = ()) -> str:
-    """For a message about a name that may be misspelt."""
+    """List the built-in agents and the nearest name, for a message about a misspelling."""
     built_in = [name for name in loading.registered(ENTRY_POINTS) if ":" not in name]
     nearest = get_close_matches(wanted.lower(), [*built_in, *variants], n=1)
     hint = f" Did you mean {nearest[0]}?" if nearest else ""
@@ -70,7 +70,7 @@ class Agents:
         return kind, config
 
     def check_file(self) -> None:
-        """A setting that was put beside the variants would otherwise be ignored, a gate too."""
+        """Refuse a setting beside the variants, which would be ignored, even if it is a gate."""
         if misplaced := sorted(self._table.keys() - {"agents"}):
             raise ConfigError(
                 f"{self._file}: [tool.pytest-harbor] holds only agents, not {misplaced[0]}."

@@ -1,4 +1,4 @@
-"""Harbor's own agents and providers. Only this package imports `harbor`."""
+"""Runs Harbor's own agents and providers. Only this package imports `harbor`."""
 
 import os
 from importlib.util import find_spec

@@ -1,4 +1,4 @@
-"""Any of Harbor's agents as one of ours."""
+"""Runs any of Harbor's agents as one of ours."""
 
 from contextlib import suppress
 from functools import cached_property
@@ -12,16 +12,16 @@ from harbor.models.trial.config import AgentConfig as HarborConfig
 from pytest_harbor.agents.base import Agent
 from pytest_harbor.agents.config import AgentConfig
 from pytest_harbor.agents.context import AgentContext
+from pytest_harbor.agents.endpoint import without_credentials
 from pytest_harbor.agents.registry import choices
 from pytest_harbor.bridge import PREFIX, exits, faults, translation
-from pytest_harbor.bridge.keys import note_keys
+from pytest_harbor.bridge.driver import Driver, has_reply, with_usage
 from pytest_harbor.bridge.logs import HostLogs
-from pytest_harbor.bridge.session import Session
-from pytest_harbor.bridge.usage import has_reply, with_usage
 from pytest_harbor.context import RunContext
 from pytest_harbor.environments.base import AGENT_LOGS, Environment
 from pytest_harbor.environments.unpacking import Download
 from pytest_harbor.errors import CannotRunError, ConfigError, DownloadLimitError
+from pytest_harbor.masking import SECRETS
 from pytest_harbor.results.trajectory import Trajectory, TrajectoryAgent, TrajectoryStep
 from pytest_harbor.tasks.config import EnvironmentTable
 from pytest_harbor.tasks.network import allowed_host
@@ -34,7 +34,7 @@ _CONNECTION = ("base_url", "model_api_key_name", "model_api_format", "skip_model
 class HarborAgent(Agent):
     def __init__(self, config: AgentConfig, host: RunContext) -> None:
         super().__init__(config, host)
-        note_keys(host.variables.secrets, config.env, config.kwargs)
+        translation.mask_keys(config.env, config.kwargs)
         name = config.agent.removeprefix(PREFIX)
         if name == "oracle":  # It needs Harbor's own trial.
             raise ConfigError("harbor:oracle cannot be bridged; use --harbor-agent=oracle")
@@ -50,7 +50,7 @@ class HarborAgent(Agent):
                 name=name, model_name=config.model, env=config.env, kwargs=kwargs, **connection
             )
             self._class = AgentFactory.get_agent_class_from_config(self._config)
-        self._session: Session | None = None
+        self._driver: Driver | None = None
 
     @property
     def implementation(self) -> type:
@@ -58,9 +58,20 @@ class HarborAgent(Agent):
         return kind
 
     @property
+    def inputs(self) -> dict[str, object]:
+        """Return the endpoint, and the options, which Harbor fills from the host's variables."""
+        connection = self._sample.model_connection
+        url = connection.inference_base_url or connection.candidate_base_url
+        options = self._sample.options
+        return {
+            "the model endpoint": url and without_credentials(url),
+            "the agent's options": options and SECRETS.mask(options.model_dump_json()),
+        }
+
+    @property
     def version(self) -> str:
-        if self._session:
-            return self._session.agent.version() or "unknown"
+        if self._driver:
+            return self._driver.agent.version() or "unknown"
         # The newest version is known only once it is installed, so no trial of it is reused.
         kwargs = self._config.kwargs
         if self._is_installed and not (kwargs.get("version") or kwargs.get("skip_install")):
@@ -69,7 +80,7 @@ class HarborAgent(Agent):
 
     @property
     def allowed_hosts(self) -> list[str]:
-        """Other agents call their model from the host."""
+        """Add the model's host for an installed agent. Others call their model from the host."""
         if not self._is_installed:
             return super().allowed_hosts
         connection = self._sample.model_connection
@@ -91,49 +102,49 @@ class HarborAgent(Agent):
             raise CannotRunError(lack)
 
     def setup(self, environment: Environment, context: AgentContext) -> None:
-        logs = HostLogs(environment.secrets)
+        logs = HostLogs()
         servers = [translation.mcp_server(server) for server in context.mcp_servers]
         agent = self._create(logs, mcp_servers=servers, skills_dir=context.skills_dir)
         if self._is_installed:
             exits.keep_output(agent)
-        self._session = session = Session(agent, logs, environment)
+        self._driver = driver = Driver(agent, logs, environment)
         try:
-            session.loop.run(session.setup(context))
+            driver.loop.run(driver.setup(context))
         except RuntimeError as error:
             logs.publish(context.logs_dir)
             raise faults.AgentSetupError(f"{self.name} could not be set up: {error}") from error
 
     def run(self, instruction: str, environment: Environment, context: AgentContext) -> None:
-        session = self._session
-        assert session is not None
+        driver = self._driver
+        assert driver is not None
         try:
-            session.loop.run(session.run(instruction, environment, context))
+            driver.loop.run(driver.run(instruction, environment, context))
         except NonZeroAgentExitCodeError as error:
             with suppress(FileNotFoundError, DownloadLimitError):
                 download = Download(context.logs_dir, environment.secrets, cut=True)
                 environment.download(AGENT_LOGS, download)
             replied = has_reply(self.trajectory(context))
-            raise exits.at_exit(error, session.agent, replied) from error
+            raise exits.at_exit(error, driver.agent, replied) from error
         except Exception as error:
             if fault := faults.of_host_code(error):
                 raise fault from error
             raise
 
     def at_timeout(self, environment: Environment) -> None:
-        if self._session and (fault := exits.at_timeout(self._session.agent, environment)):
+        if self._driver and (fault := exits.at_timeout(self._driver.agent, environment)):
             raise fault
 
     def trajectory(self, context: AgentContext) -> Trajectory | None:
-        session = self._session
-        if session is None:
+        driver = self._driver
+        if driver is None:
             return None
-        session.loop.cancel_all()
-        trajectory = session.read_logs(context)
-        if trajectory is None and not session.spending.is_empty():
+        driver.loop.cancel_all()
+        trajectory = driver.read_logs(context)
+        if trajectory is None and not driver.spending.is_empty():
             agent = TrajectoryAgent(name=self.name, version=self.version, model_name=self.model)
             prompt = TrajectoryStep(step_id=1, source="user", message=context.instruction)
             trajectory = Trajectory(agent=agent, steps=[prompt])
-        return trajectory and with_usage(trajectory, session.spending)
+        return trajectory and with_usage(trajectory, driver.spending)
 
     @property
     def _is_installed(self) -> bool:
@@ -141,8 +152,8 @@ class HarborAgent(Agent):
 
     @cached_property
     def _sample(self) -> BaseAgent:
-        """An instance that never runs, for what only an instance knows."""
-        return self._create(HostLogs(self.host.variables.secrets))
+        """Return an instance that never runs, for what only an instance knows."""
+        return self._create(HostLogs())
 
     def _create(self, logs: HostLogs, **given: object) -> BaseAgent:
         # A constructor need not take what no task gives it.
@@ -150,7 +161,7 @@ class HarborAgent(Agent):
         agent = AgentFactory.create_agent_from_config(
             self._config, logs_dir=logs.folder, logger=logs.logger, **stated
         )
-        self.host.variables.secrets.add("API_KEY", agent.model_connection.api_key or "")
+        SECRETS.add("API_KEY", agent.model_connection.api_key or "")
         return agent
 
     def _lack(self, skills: bool, table: AgentConfig | EnvironmentTable) -> str | None:

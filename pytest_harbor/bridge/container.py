@@ -1,4 +1,4 @@
-"""A container of one of Harbor's providers, through the little that all of them do alike."""
+"""Reaches a container of one of Harbor's providers, by the little that all of them do alike."""
 
 import base64
 import posixpath
@@ -18,7 +18,6 @@ from pytest_harbor import limits
 from pytest_harbor.bridge.loop import Loop
 from pytest_harbor.environments.container import ROOT, Command, Container, Sink
 from pytest_harbor.errors import ContainerDiedError, EngineError
-from pytest_harbor.masking import Secrets
 from pytest_harbor.text import tail
 
 T = TypeVar("T")
@@ -30,12 +29,9 @@ _LONGEST_INLINE = 16_000
 
 
 class HarborContainer(Container):
-    def __init__(
-        self, remote: BaseEnvironment, loop: Loop, secrets: Secrets, service: str | None = None
-    ) -> None:
+    def __init__(self, remote: BaseEnvironment, loop: Loop, service: str | None = None) -> None:
         self.remote = remote
         self.loop = loop
-        self.secrets = secrets
         #: For every command.
         self.variables: dict[str, str] = {}
         self._service = service
@@ -49,11 +45,11 @@ class HarborContainer(Container):
         try:
             return self.loop.run(work)
         except Exception as error:
-            said = tail(self.secrets.mask(str(error)).encode())
+            said = tail(str(error).encode())
             raise EngineError(f"the provider raised {type(error).__name__}:\n{said}") from None
 
     def run_command(self, command: Command, stdout: Sink, stderr: Sink) -> int:
-        """Providers merge, trim and decode output, so it is sent encoded once the command ends."""
+        """Send the output encoded, at the end, since providers merge, trim and decode it."""
         start = self._start_line(command)
         out, err, fence = _scratch_name(), _scratch_name(), uuid.uuid4().hex
         script = f"""(umask 077; : >{out}; : >{err}) || exit
@@ -108,7 +104,7 @@ class HarborContainer(Container):
         return " && ".join(map(shlex.join, steps))
 
     def _needs_file(self, script: str, command: Command) -> bool:
-        """A provider may put a command on the host's command line, or in its own logs."""
+        """Tell whether the command is too long or too secret for a command line or a log."""
         texts = [command.script, *command.env.values(), *self.variables.values()]
         has_secret = any(self.secrets.mask(text) != text for text in texts)
         return not self._service and (has_secret or len(script) > _LONGEST_INLINE)
@@ -146,7 +142,7 @@ class HarborContainer(Container):
         return self.call(self.remote.service_exec(script, service=self._service, user=who))
 
     def _unusable(self, done: ExecResult) -> ContainerDiedError:
-        said = tail(self.secrets.mask(f"{done.stdout or ''}{done.stderr or ''}").encode())
+        said = tail(f"{done.stdout or ''}{done.stderr or ''}".encode())
         return ContainerDiedError(
             f"the container is not usable (exit code {done.return_code}):\n{said}"
         )

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from harbor.llms.base import ContextLengthExceededError, OutputLengthExceededError
 
 from pytest_harbor.agents import faults
-from pytest_harbor.bridge.lent import CommandTimeoutError
+from pytest_harbor.bridge.adapter import CommandTimeoutError
 from pytest_harbor.errors import AgentError, ConfigError, HarborError, OutsideError
 
 _OWN_DOING = (ContextLengthExceededError, OutputLengthExceededError, CommandTimeoutError)
@@ -26,7 +26,7 @@ def as_config_error(subject: str) -> Iterator[None]:
 
 
 def of_host_code(error: Exception) -> HarborError | None:
-    """For an agent that calls its model from the host. None for what may be a bug."""
+    """Class an error of an agent that runs on the host. Return None for what may be a bug."""
     name = type(error).__name__
     message = f"{name}: {error}"
     if isinstance(error, _OWN_DOING):

@@ -1,4 +1,4 @@
-"""What one of Harbor's agents writes on the host."""
+"""Keeps what one of Harbor's agents writes on the host."""
 
 import io
 import logging
@@ -14,21 +14,20 @@ from harbor.models.trial.paths import TrialPaths
 from pytest_harbor.environments.packing import Archive
 from pytest_harbor.environments.unpacking import Download
 from pytest_harbor.errors import DownloadLimitError
-from pytest_harbor.masking import Secrets
+from pytest_harbor.masking import SECRETS
 
 LOG_FILE = "harbor.txt"
 
 
 class HostLogs:
-    """A private folder, from which only masked copies reach the job."""
+    """Holds a private folder, from which only masked copies reach the job."""
 
-    def __init__(self, secrets: Secrets) -> None:
+    def __init__(self) -> None:
         root = Path(tempfile.mkdtemp(prefix="pytest-harbor-"))
         weakref.finalize(self, shutil.rmtree, root, ignore_errors=True)
         self.paths = TrialPaths(root)
         self.folder = self.paths.agent_dir
         self.folder.mkdir()
-        self._secrets = secrets
         self._lines = io.StringIO()
         self.logger = logging.getLogger(f"{__name__}.{root.name}")
         self.logger.propagate = False
@@ -41,7 +40,7 @@ class HostLogs:
         log = self.folder / LOG_FILE
         if not log.is_dir():
             log.unlink(missing_ok=True)
-            log.write_bytes(self._secrets.mask(self._lines.getvalue()).encode())
+            log.write_bytes(self._lines.getvalue().encode())
         self._copy(self.folder, target)
 
     def take_in(self, source: Path) -> None:
@@ -54,7 +53,7 @@ class HostLogs:
         self._lines.truncate()
 
     def _copy(self, source: Path, target: Path) -> None:
-        """As a download, since either side may hold links that came from the container."""
+        """Copy as a download does, since either side may hold links from the container."""
         archive = Archive()
         archive.add_folder("logs")
         archive.add_tree("logs", source)
@@ -62,4 +61,4 @@ class HostLogs:
             top = tar.next()
             assert top is not None
             with suppress(DownloadLimitError):
-                Download(target, self._secrets, cut=True).unpack(top, tar)
+                Download(target, SECRETS, cut=True).unpack(top, tar)

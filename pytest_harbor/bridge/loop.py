@@ -12,7 +12,7 @@ _CLEANUP_SEC = 10
 
 
 class Loop:
-    """An event loop in a thread of its own, since Harbor's objects must stay on one loop."""
+    """Runs an event loop in a thread of its own, since Harbor's objects must stay on one loop."""
 
     def __init__(self) -> None:
         self._loop = loop = asyncio.new_event_loop()

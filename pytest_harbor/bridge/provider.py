@@ -1,4 +1,4 @@
-"""Any of Harbor's providers as one of ours."""
+"""Runs any of Harbor's providers as one of ours."""
 
 import asyncio
 import json
@@ -16,7 +16,6 @@ from harbor.models.trial.paths import TrialPaths
 
 from pytest_harbor.bridge import PREFIX, faults, translation
 from pytest_harbor.bridge.container import HarborContainer
-from pytest_harbor.bridge.keys import note_keys
 from pytest_harbor.bridge.loop import Loop
 from pytest_harbor.context import RunContext
 from pytest_harbor.environments.base import Environment, Provider
@@ -47,7 +46,7 @@ class HarborProvider(Provider):
         super().__init__(host)
         self.name = host.settings.env
         self.options = {key: _value(text) for key, text in host.settings.env_options.items()}
-        note_keys(host.variables.secrets, self.options)
+        translation.mask_keys(self.options)
         name = self.name.removeprefix(PREFIX)
         if ":" not in name and name not in (known := EnvironmentFactory.registered_names()):
             raise ConfigError(f"Harbor has no provider {name!r}. After {PREFIX} put one of {known}")
@@ -96,7 +95,7 @@ class HarborProvider(Provider):
         return self._class(**(self.options | ours))
 
     def _start_variables(self, spec: EnvironmentSpec) -> dict[str, str]:
-        """Harbor puts these in the environment of programs on the host, and on command lines."""
+        """Return the variables for the start, which Harbor shows to programs on the host."""
         dockerfile = spec.dockerfile.read_bytes() if spec.dockerfile else b""
         if not spec.compose_file and not (spec.env and _ENTRYPOINT.search(dockerfile)):
             return {}
@@ -117,7 +116,7 @@ class HarborEnvironment(HarborContainer, Environment):
         remote: BaseEnvironment,
         scratch: "tempfile.TemporaryDirectory[str]",
     ) -> None:
-        super().__init__(remote, provider.loop, provider.host.variables.secrets)
+        super().__init__(remote, provider.loop)
         self.spec = spec
         self.variables = spec.env
         self._scratch = scratch
@@ -136,7 +135,7 @@ class HarborEnvironment(HarborContainer, Environment):
             late = f"the environment did not start within {limit:g} s"
             raise EnvironmentStartTimeoutError(late) from None
         except Exception as error:
-            said = tail(self.secrets.mask(str(error)).encode())
+            said = tail(str(error).encode())
             if isinstance(error, SandboxBuildFailedError) or _FAILED_BUILD in str(error):
                 raise BuildError(f"{self.spec.folder} could not be built:\n{said}") from None
             raise EngineError(f"the environment did not start:\n{said}") from None
@@ -154,7 +153,7 @@ class HarborEnvironment(HarborContainer, Environment):
             raise
 
     def _lacks_user(self, user: str) -> bool:
-        """Each provider has its own words for that, so the container is asked."""
+        """Ask the container, since each provider has its own words for a missing user."""
         name = user.partition(":")[0]
         script = f"id -- {shlex.quote(name)} || exit {_NO_USER}"
         return not name.isdigit() and self._exec(script, ROOT).return_code == _NO_USER
@@ -173,7 +172,7 @@ class HarborEnvironment(HarborContainer, Environment):
     def service(self, name: str) -> Container:
         if name == MAIN_SERVICE or not self.spec.compose_file:
             return super().service(name)
-        return HarborContainer(self.remote, self.loop, self.secrets, name)
+        return HarborContainer(self.remote, self.loop, name)
 
     def stop_main(self) -> None:
         if self.spec.compose_file:
@@ -183,7 +182,7 @@ class HarborEnvironment(HarborContainer, Environment):
 
 
 def _value(text: str) -> object:
-    """As Harbor reads its own KEY=VALUE options."""
+    """Read a value as Harbor reads its own KEY=VALUE options."""
     try:
         return json.loads(text)
     except ValueError:

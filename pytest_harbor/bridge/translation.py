@@ -1,17 +1,38 @@
-"""Our tables as Harbor's models."""
+"""Hands our settings to Harbor's code: tables as its models, and keys under a mask."""
+
+import os
+import re
+from collections.abc import Mapping
 
 from harbor.models.task import config as harbor
 
 from pytest_harbor.errors import TaskError
+from pytest_harbor.masking import SECRETS
 from pytest_harbor.tasks.config import EnvironmentTable, McpServer
 from pytest_harbor.tasks.network import NetworkPolicy
 
 _HARDWARE = {"build_timeout_sec", "docker_image", "cpus", "memory_mb", "storage_mb"}
 _ACCELERATORS = {"gpus", "gpu_types", "tpu"}
+_KEY_NAME = re.compile(r"(^|[_-])(API_?KEY|KEY|TOKEN|SECRET|PASSWORD|AUTHORIZATION)($|[_-])", re.I)
+_SHORTEST_KEY = 8
+
+
+def mask_keys(*tables: Mapping[str, object]) -> None:
+    """Mask what looks like a key in the host's variables, and in `tables` at any depth.
+
+    Harbor's code reads keys from the host by itself, so we cannot know which it will use.
+    """
+    pending = [os.environ, *tables]
+    while pending:
+        for name, value in pending.pop().items():
+            if isinstance(value, Mapping):
+                pending.append(value)
+            elif _KEY_NAME.search(str(name)) and isinstance(value, str):
+                SECRETS.add(name, value if len(value) >= _SHORTEST_KEY else "")
 
 
 def environment_config(table: EnvironmentTable, workdir: str | None) -> harbor.EnvironmentConfig:
-    """Without `env`, whose templates Harbor would fill with any of the host's variables."""
+    """Translate all but `env`, whose templates Harbor would fill with any host variable."""
     stated = table.model_dump(include=_HARDWARE | _ACCELERATORS)
     given = {key: value for key, value in stated.items() if value}
     return harbor.EnvironmentConfig(**given, workdir=workdir)

@@ -1,1 +1,1 @@
-"""Pure functions from what an agent's program prints to its trajectory and its fault."""
+"""Turns what an agent's program prints into its trajectory and its fault."""

@@ -1,4 +1,4 @@
-"""What an agent's program reports, in terms that all programs share."""
+"""Describes what an agent's program reports, in terms that all programs share."""
 
 import json
 from dataclasses import dataclass, field
@@ -46,7 +46,7 @@ class Returned:
 
 @dataclass(frozen=True)
 class Spent:
-    """The totals so far."""
+    """The program stated its totals so far."""
 
     totals: FinalMetrics
 
@@ -72,7 +72,7 @@ Event = Started | Replied | Said | Called | Returned | Spent | Failed | Ended
 
 
 class Shape(BaseModel):
-    """The fields of a line that we read."""
+    """Declares the fields of a line that we read."""
 
     model_config = ConfigDict(defer_build=True, allow_inf_nan=False, protected_namespaces=())
 
@@ -81,7 +81,7 @@ S = TypeVar("S", bound=Shape)
 
 
 def shaped(line: bytes, shape: type[S]) -> S | None:
-    """None for a line that is cut off, or is not the program's."""
+    """Parse a line. Return None if it is cut off, or is not the program's."""
     try:
         # Output that was cut inside a character has half a surrogate pair, which is no text.
         text = json.dumps(json.loads(line), ensure_ascii=False)
@@ -91,7 +91,7 @@ def shaped(line: bytes, shape: type[S]) -> S | None:
 
 
 def text_of(content: Any) -> str:
-    """A tool's result: text, or a list of parts of which only text is kept."""
+    """Return the text of a tool's result, which may be a list of parts."""
     if not isinstance(content, list):
         return str(content or "")
     parts = (part for part in content if isinstance(part, dict))

@@ -1,4 +1,4 @@
-"""From events to a trajectory."""
+"""Turns events into a trajectory."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ from pytest_harbor.results.trajectory import (
 
 
 def trajectory(log: Iterable[Event], instruction: str, agent: TrajectoryAgent) -> Trajectory:
-    """One step for each reply of the model. The log may break off anywhere."""
+    """Make one step of each reply of the model. The log may break off anywhere."""
     session, totals, replies = None, None, _Replies()
     for event in log:
         match event:

@@ -10,7 +10,7 @@ import pytest
 
 from pytest_harbor.agents.context import AgentContext
 from pytest_harbor.agents.logs import claude_code, codex, steps
-from pytest_harbor.agents.session import Session
+from pytest_harbor.agents.program_run import ProgramRun
 from pytest_harbor.masking import Secrets
 from pytest_harbor.results.trajectory import TrajectoryAgent
 
@@ -52,7 +52,7 @@ def replay(folder, read, step, count, stream):
     task = SimpleNamespace(config=SimpleNamespace(environment=environment))
     variables = SimpleNamespace(secrets=secrets)
     context = AgentContext(task, None, "Do it.", folder, None, [], variables, stream=stream)
-    session = Session(read, context, "log.txt")
+    session = ProgramRun(read, context, "log.txt")
     tracemalloc.start()
     try:
         session.run(SimpleNamespace(run_command=run_command), None)

@@ -1,4 +1,4 @@
-"""One run of a program that prints events."""
+"""Follows one run of a program that prints events."""
 
 import threading
 from collections.abc import Callable, Iterable
@@ -11,10 +11,11 @@ from pytest_harbor.agents.logs import events, verdict
 from pytest_harbor.agents.logs.events import Event
 from pytest_harbor.agents.output import Lines
 from pytest_harbor.environments.container import Command, Container
+from pytest_harbor.masking import SECRETS
 
 
-class Session:
-    """The output comes straight to the host: a file in the container could be rewritten."""
+class ProgramRun:
+    """Takes the output straight to the host, since a file in the container could be rewritten."""
 
     def __init__(
         self, read: Callable[[bytes], Iterable[Event]], context: AgentContext, file_name: str
@@ -40,7 +41,7 @@ class Session:
         return self._size > limits.LOG_BYTES
 
     def run(self, container: Container, command: Command) -> int:
-        """The exit code. A fault is raised as soon as it shows, with the program still running."""
+        """Return the exit code. A fault is raised as soon as it shows, while the program runs."""
         threading.Thread(target=self._listen, args=(container, command), daemon=True).start()
         if isinstance(ending := self._endings.get(), Exception):
             raise ending
@@ -63,7 +64,7 @@ class Session:
         if self.is_cut:
             self._take_only_ending(line)
             return
-        file.write(self._context.variables.secrets.mask_bytes(line) + b"\n")
+        file.write(SECRETS.mask_bytes(line) + b"\n")
         for event in self._read(line):
             self._events.append(event)
             self._show(event)
@@ -72,7 +73,7 @@ class Session:
                 self._endings.put(fault)
 
     def _take_only_ending(self, line: bytes) -> None:
-        """So that endless output cannot fill memory, the last event of each kind replaces all."""
+        """Keep only the last event of each kind, so that endless output cannot fill memory."""
         for event in self._read(line):
             if isinstance(event, events.Spent | events.Failed | events.Ended):
                 self._beyond_limit.pop(type(event), None)

@@ -1,4 +1,4 @@
-"""Our environment, as Harbor's agents expect one."""
+"""Presents our environment as Harbor's agents expect one."""
 
 import asyncio
 from collections.abc import Callable
@@ -19,7 +19,7 @@ class CommandTimeoutError(RuntimeError):
     """Harbor's agents expect a RuntimeError when a command outlasts the time they gave it."""
 
 
-class LentEnvironment(BaseEnvironment):  # type: ignore[misc]
+class EnvironmentAdapter(BaseEnvironment):  # type: ignore[misc]
     def __init__(self, inner: Environment, paths: TrialPaths, session_id: str) -> None:
         #: Replaced for each phase, since agents keep this object from their set-up on.
         self.inner = inner
