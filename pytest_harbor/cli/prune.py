@@ -20,8 +20,8 @@ def prune(days: float) -> None:
 
     An image is also stale once its task has changed or is gone.
     """
-    from pytest_harbor.environments.docker.pruning import prune_images
     from pytest_harbor.environments.docker.tools import prune_tools
+    from pytest_harbor.environments.images.builder import prune_images
     from pytest_harbor.tasks.datasets.checkouts import prune_checkouts
 
     for folder in prune_checkouts(days * _DAY_SEC):

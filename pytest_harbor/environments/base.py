@@ -72,6 +72,10 @@ class Environment(Container):
         """Let the environment outlive the run, and say how to enter it. None if it cannot."""
         return None
 
+    def attach(self, user: str | None) -> int:
+        """Connect the user's terminal to bash in the container, and return its exit code."""
+        raise ConfigError("this provider cannot open a shell; use --harbor-env=docker")
+
     def check_network(self) -> None:
         """Raise an OutsideError if what enforces the policy has failed, and so blocks too much."""
 

@@ -6,10 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from platformdirs import user_cache_path
-
+from pytest_harbor.environments.cache import lock, root
 from pytest_harbor.environments.container import Container
-from pytest_harbor.environments.locks import lock
 from pytest_harbor.errors import CannotRunError
 
 _PROCESSORS = {"x86_64": "x64", "aarch64": "arm64"}
@@ -18,7 +16,7 @@ _PROBE = "echo $HOSTTYPE; [[ $(</proc/$$/maps) == *ld-musl* ]] && echo musl || e
 
 
 def cache_folder() -> Path:
-    return user_cache_path("pytest-harbor") / "tools"
+    return root() / "tools"
 
 
 @dataclass(frozen=True)

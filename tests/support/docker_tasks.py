@@ -5,8 +5,8 @@ import uuid
 from contextlib import ExitStack, contextmanager
 
 from pytest_harbor.context import HostVariables, RunContext
-from pytest_harbor.environments.docker.engine import ENVIRONMENT_LABEL
 from pytest_harbor.environments.docker.provider import DockerProvider
+from pytest_harbor.environments.docker.resources import ENVIRONMENT_LABEL
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.settings import Settings
 from pytest_harbor.tasks.task import Task

@@ -12,12 +12,12 @@ import requests
 from docker.errors import APIError, NotFound, create_api_error_from_http_exception
 
 from pytest_harbor.environments.container import ROOT, Command, Container, Sink
-from pytest_harbor.environments.docker import podman, tmpfs
-from pytest_harbor.environments.docker.engine import Engine, engine_faults
+from pytest_harbor.environments.docker import tmpfs
+from pytest_harbor.environments.engine import podman
+from pytest_harbor.environments.engine.client import Engine, engine_faults
 from pytest_harbor.environments.packing import Archive
 from pytest_harbor.errors import ContainerDiedError, EngineError, TaskError, TrialError
-from pytest_harbor.masking import Secrets
-from pytest_harbor.text import tail
+from pytest_harbor.text import printable, tail
 
 _FRAME_HEADER = struct.Struct(">BxxxL")
 _STDERR = 2
@@ -25,11 +25,10 @@ _KILLED = 137
 
 
 class DockerContainer(Container):
-    def __init__(self, engine: Engine, name: str, secrets: Secrets, shell: str = "sh") -> None:
+    def __init__(self, engine: Engine, name: str, shell: str = "sh") -> None:
         self.engine = engine
         #: As `docker exec` takes it.
         self.name = name
-        self.secrets = secrets
         self._shell = shell
 
     @property
@@ -83,7 +82,7 @@ class DockerContainer(Container):
         else:
             began = bool(state["Pid"])
         if not began or code is None:
-            refusal = self.secrets.mask_bytes(first).decode(errors="replace").strip()
+            refusal = printable(first.decode(errors="replace")).strip()
             raise self._why_unusable(refusal, command.user)
         return int(code)
 
@@ -96,7 +95,7 @@ class DockerContainer(Container):
         if state["ExitCode"] == _KILLED and not self.definition["Config"]["Entrypoint"]:
             return EngineError("the container was killed from outside")
         with engine_faults():
-            output = self.secrets.mask_bytes(self.engine.api.logs(self.name, tail=30))
+            output = self.engine.api.logs(self.name, tail=30)
         return ContainerDiedError(
             f"the container stopped with exit code {state['ExitCode']}."
             f" Its first process has to keep running. It printed:\n{tail(output)}"
@@ -104,7 +103,7 @@ class DockerContainer(Container):
 
     def put_archive(self, archive: IO[bytes]) -> None:
         if self._tmpfs.receive_from(archive):
-            tmpfs.unpack(self, archive)
+            tmpfs.unpack(self.engine, self.name, archive)
         elif self.definition["HostConfig"].get("ReadonlyRootfs"):
             raise TaskError(
                 "docker-compose.yaml makes the service read_only, so files can be copied only to a"

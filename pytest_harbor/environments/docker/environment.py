@@ -1,8 +1,9 @@
 """An environment of one container, which needs no compose project and no network of its own."""
 
 import shlex
-import uuid
-from typing import TYPE_CHECKING, Any
+import sys
+from dataclasses import dataclass
+from typing import Any
 
 from docker.errors import APIError
 from docker.types import DeviceRequest
@@ -10,45 +11,44 @@ from docker.types import DeviceRequest
 from pytest_harbor.environments.base import Environment
 from pytest_harbor.environments.docker import tools
 from pytest_harbor.environments.docker.container import DockerContainer
-from pytest_harbor.environments.docker.engine import ENVIRONMENT_LABEL, engine_faults
-from pytest_harbor.environments.docker.images import main_source
+from pytest_harbor.environments.docker.networks import Networks
+from pytest_harbor.environments.docker.policies import NO_NETWORK, Firewall, Guard
+from pytest_harbor.environments.docker.policies import PUBLIC as PUBLIC
+from pytest_harbor.environments.docker.resources import ENVIRONMENT_LABEL, Resources
+from pytest_harbor.environments.engine.client import Engine, engine_faults
+from pytest_harbor.environments.entrypoint import keep_alive
+from pytest_harbor.environments.images.builder import Images, main_source
+from pytest_harbor.environments.reaper import Reaper
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.environments.tools import Tool
 from pytest_harbor.errors import EngineError, TaskError, TrialError
 from pytest_harbor.tasks.network import NetworkPolicy
 
-if TYPE_CHECKING:
-    from pytest_harbor.environments.docker.guard import Guard
-    from pytest_harbor.environments.docker.provider import DockerProvider
 
-PUBLIC = NetworkPolicy("public")
-NO_NETWORK = NetworkPolicy("no-network")
+@dataclass(frozen=True)
+class Backend:
+    """Holds what the environments of one process share. Each part is safe for threads."""
 
-#: What Harbor passes to an image's ENTRYPOINT.
-KEEP_ALIVE = ["sh", "-c", "sleep infinity"]
-# Without an ENTRYPOINT: one process that no signal from inside can end, and whose orphaned
-# children the kernel reaps. Any second process is then the agent's.
-_KEEP_ALIVE_ALONE = ["bash", "-c", "trap '' CHLD; exec sleep infinity"]
-
-
-def keep_alive(entrypoint: object) -> list[str]:
-    return KEEP_ALIVE if entrypoint else _KEEP_ALIVE_ALONE
+    engine: Engine
+    images: Images
+    networks: Networks
+    firewall: Firewall
+    reaper: Reaper
 
 
 class DockerEnvironment(DockerContainer, Environment):
-    def __init__(self, provider: "DockerProvider", spec: EnvironmentSpec) -> None:
-        #: The value of `ENVIRONMENT_LABEL`.
-        self.id = f"pytest-harbor-{uuid.uuid4().hex[:12]}"
-        super().__init__(provider.engine, self.id, provider.host.variables.secrets, shell="bash")
-        self.provider = provider
+    def __init__(self, backend: Backend, spec: EnvironmentSpec) -> None:
+        self.resources = Resources(backend.engine)
+        super().__init__(backend.engine, self.resources.id, shell="bash")
+        self.backend = backend
         self.spec = spec
-        #: One for each network namespace that needs a firewall.
+        #: Each network namespace that needs a firewall has one.
         self.guards: list[Guard] = []
         self._state = "new"
 
     @property
-    def labels(self) -> dict[str, str]:
-        return {ENVIRONMENT_LABEL: self.id}
+    def id(self) -> str:
+        return self.resources.id
 
     @property
     def workdir(self) -> str:
@@ -56,7 +56,7 @@ class DockerEnvironment(DockerContainer, Environment):
 
     def start(self) -> None:
         self._state = "starting"
-        self.provider.reaper.watch(self.id)
+        self.backend.reaper.watch(self.id)
         self.launch()
         self._state = "up"
         if self.workdir != super().workdir:
@@ -67,23 +67,39 @@ class DockerEnvironment(DockerContainer, Environment):
             self.remove()
             # After an interrupted start, the engine may yet create something.
             if self._state == "up":
-                self.provider.reaper.release(self.id)
+                self.backend.reaper.release(self.id)
             self._state = "gone"
 
     def keep(self) -> str | None:
         if self._state != "up":
             return None
         self._state = "kept"
-        self.provider.reaper.release(self.id)
+        self.backend.reaper.release(self.id)
         tool = self.engine.command
         ours = f"$({tool} ps -aq --filter label={ENVIRONMENT_LABEL}={self.id})"
         return f"enter it: {tool} exec -it {self.name} bash\nremove it: {tool} rm -f {ours}"
 
+    def attach(self, user: str | None) -> int:
+        options = ["--interactive", f"--workdir={self.workdir}"]
+        options += ["--tty"] if sys.stdin.isatty() else []
+        options += [f"--user={user}"] if user else []
+        arguments = ("exec", *options, self.name, "bash")
+        return self.engine.cli(*arguments, timeout_sec=None, stdin=sys.stdin).returncode
+
+    def new_guard(self) -> Guard:
+        """Return a guard that has not started yet, and that this environment will switch."""
+        self.guards.append(self.backend.firewall.guard(self.resources, self.spec, len(self.guards)))
+        return self.guards[-1]
+
     def launch(self) -> None:
         source = main_source(self.spec)
         assert source is not None
-        image = self.provider.images.get(source, self.spec.start_timeout_sec)
-        host_config = self._limits() | self._connect() | {"mounts": tools.mounts(self)}
+        image = self.backend.images.get(source, self.spec.start_timeout_sec)
+        host_config = (
+            self._limits()
+            | self._connect()
+            | {"mounts": tools.mounts(self.engine, self.spec.tools)}
+        )
         api = self.engine.api
         with engine_faults():
             try:
@@ -92,7 +108,7 @@ class DockerEnvironment(DockerContainer, Environment):
                     keep_alive(image["Config"].get("Entrypoint")),
                     name=self.name,
                     environment=self.spec.env,
-                    labels=self.labels,
+                    labels=self.resources.labels,
                     stop_timeout=0,
                     host_config=api.create_host_config(**host_config),
                 )
@@ -107,7 +123,7 @@ class DockerEnvironment(DockerContainer, Environment):
 
     def remove(self) -> None:
         if self.guards:
-            self.engine.remove_environment(self.id)
+            self.resources.remove()
         else:
             self.engine.remove_container(self.name)
 
@@ -115,17 +131,17 @@ class DockerEnvironment(DockerContainer, Environment):
         """Prepare the container's network, and return the settings that join it."""
         if self.spec.policies == {NO_NETWORK}:
             return {"network_mode": "none"}
-        network = self.provider.networks.shared()
+        network = self.backend.networks.shared()
         if self.spec.policies == {PUBLIC}:
             return {"network_mode": network}
-        guard = self.provider.firewall.guard(self)
+        guard = self.new_guard()
         guard.start({network: {}})
         return guard.membership
 
     def _limits(self) -> dict[str, Any]:
         table = self.spec.table
         config: dict[str, Any] = {}
-        if cpus := self.provider.usable_cpus(table.cpus):
+        if cpus := self.engine.usable_cpus(table.cpus):
             config["nano_cpus"] = int(cpus * 1e9)
         if table.memory_mb:
             # With swap on top, the limit would depend on the host.
@@ -152,7 +168,7 @@ class DockerEnvironment(DockerContainer, Environment):
 
     def add_build(self, tool: Tool, build: str) -> None:
         if any(tool.name == mounted.name for mounted in self.spec.tools):
-            tools.fill(self, tool, build)
+            tools.fill(self.resources, self.definition["Image"], tool, build)
         else:
             super().add_build(tool, build)
 

@@ -1,6 +1,7 @@
 """The bridge networks that keep trials apart."""
 
 import random
+from collections.abc import Callable
 from functools import cached_property
 from ipaddress import IPv4Network
 from typing import Any
@@ -8,8 +9,7 @@ from typing import Any
 from docker.errors import APIError
 from docker.types import IPAMConfig, IPAMPool
 
-from pytest_harbor.context import RunContext
-from pytest_harbor.environments.docker.engine import Engine, engine_faults
+from pytest_harbor.environments.engine.client import Engine, engine_faults
 from pytest_harbor.errors import ConfigError, EngineError
 
 SHARED = "pytest-harbor"
@@ -22,10 +22,12 @@ _PREFIX = 26
 
 
 class Networks:
-    def __init__(self, engine: Engine, host: RunContext) -> None:
+    def __init__(
+        self, engine: Engine, subnets: str | None, announce: Callable[[str], None]
+    ) -> None:
         self._engine = engine
-        self._host = host
-        self._range = _subnet_range(host.settings.env_options.get("subnets", _DEFAULT_RANGE))
+        self._announce = announce
+        self._range = _subnet_range(_DEFAULT_RANGE if subnets is None else subnets)
         self._shared_name = SHARED
 
     def shared(self) -> str:
@@ -41,7 +43,7 @@ class Networks:
                 )
             except APIError as error:
                 if error.status_code != 409:  # Otherwise another worker was quicker.
-                    self._host.announce(
+                    self._announce(
                         "trials share the engine's default network and can reach each other,"
                         f" since it refused to make a closed one: {error.explanation}"
                     )

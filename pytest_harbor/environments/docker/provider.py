@@ -1,21 +1,18 @@
 """Decides what the engine can run, and how."""
 
-from functools import cached_property
-from typing import TYPE_CHECKING
-
 from pytest_harbor.context import RunContext
 from pytest_harbor.environments.base import Environment, Provider
-from pytest_harbor.environments.docker.engine import Engine
-from pytest_harbor.environments.docker.environment import DockerEnvironment
-from pytest_harbor.environments.docker.images import Images, main_source
+from pytest_harbor.environments.docker import resources
+from pytest_harbor.environments.docker.compose.environment import ComposeEnvironment
+from pytest_harbor.environments.docker.compose.project import Projects
+from pytest_harbor.environments.docker.environment import Backend, DockerEnvironment
 from pytest_harbor.environments.docker.networks import Networks
-from pytest_harbor.environments.docker.reaper import Reaper
+from pytest_harbor.environments.docker.policies import Firewall
+from pytest_harbor.environments.engine.client import Engine
+from pytest_harbor.environments.images.builder import Images, main_source
+from pytest_harbor.environments.reaper import Reaper
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.errors import CannotRunError, ConfigError
-
-if TYPE_CHECKING:
-    from pytest_harbor.environments.docker.compose.project import Projects
-    from pytest_harbor.environments.docker.guard import Firewall
 
 
 class DockerProvider(Provider):
@@ -25,25 +22,14 @@ class DockerProvider(Provider):
             raise ConfigError(
                 f"the docker provider has no --harbor-env-option {unknown[0]}, only subnets"
             )
-        self.engine = Engine()
-        self.images = Images(self.engine, host)
-        self.networks = Networks(self.engine, host)
-
-    @cached_property
-    def reaper(self) -> Reaper:
-        return Reaper()
-
-    @cached_property
-    def firewall(self) -> "Firewall":
-        from pytest_harbor.environments.docker.guard import Firewall
-
-        return Firewall()
-
-    @cached_property
-    def projects(self) -> "Projects":
-        from pytest_harbor.environments.docker.compose.project import Projects
-
-        return Projects(self.engine, self.host)
+        settings = host.settings
+        self.engine = engine = Engine()
+        self.images = Images(engine, settings, host.job_id, host.announce)
+        self.firewall = Firewall(self.images, settings)
+        networks = Networks(engine, settings.env_options.get("subnets"), host.announce)
+        reaper = Reaper(resources.__name__)
+        self._backend = Backend(engine, self.images, networks, self.firewall, reaper)
+        self._projects = Projects(engine, host.variables, settings.allow_host_access)
 
     def prepare(self) -> list[str]:
         return self.engine.prepare()
@@ -54,22 +40,17 @@ class DockerProvider(Provider):
     def create(self, spec: EnvironmentSpec) -> Environment:
         self._require_hardware(spec)
         if spec.compose_file:
-            from pytest_harbor.environments.docker.compose.environment import ComposeEnvironment
-
-            return ComposeEnvironment(self, spec)
-        return DockerEnvironment(self, spec)
+            project = self._projects.get(spec)
+            return ComposeEnvironment(self._backend, spec, project, self.host.settings)
+        return DockerEnvironment(self._backend, spec)
 
     def image_identity(self, spec: EnvironmentSpec) -> str:
         self._require_hardware(spec)
         if spec.compose_file:
-            return self.projects.get(spec).builds.identity(self.images, spec.start_timeout_sec)
+            return self._projects.get(spec).builds.identity(self.images, spec.start_timeout_sec)
         source = main_source(spec)
         assert source is not None
         return self.images.identity(source, spec.start_timeout_sec)
-
-    def usable_cpus(self, wanted: float | None) -> float | None:
-        """The engine refuses a limit above its own count, which would limit nothing anyway."""
-        return min(wanted, self.engine.info["NCPU"]) if wanted and wanted > 1 else wanted
 
     def _require_hardware(self, spec: EnvironmentSpec) -> None:
         table = spec.table

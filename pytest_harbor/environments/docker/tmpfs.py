@@ -12,16 +12,14 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from subprocess import TimeoutExpired
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 from pytest_harbor import limits
-from pytest_harbor.environments.container import ROOT, Command
+from pytest_harbor.environments.container import ROOT, Command, Container
 from pytest_harbor.environments.deadline import within
+from pytest_harbor.environments.engine.client import Engine
 from pytest_harbor.errors import ContainerDiedError, DownloadLimitError
 from pytest_harbor.text import tail
-
-if TYPE_CHECKING:
-    from pytest_harbor.environments.docker.container import DockerContainer
 
 _TIMEOUT_SEC = 300
 _MISSING = 44
@@ -53,7 +51,7 @@ class Mounts:
 
 
 @contextmanager
-def pack(container: "DockerContainer", path: str) -> Iterator[IO[bytes]]:
+def pack(container: Container, path: str) -> Iterator[IO[bytes]]:
     folder, name = posixpath.split(path)
     quoted = shlex.quote(path)
     script = f"[ -e {quoted} ] || [ -L {quoted} ] || exit {_MISSING}\n"
@@ -71,36 +69,33 @@ def pack(container: "DockerContainer", path: str) -> Iterator[IO[bytes]]:
         def note(chunk: bytes) -> None:
             complaint[:] = chunk
 
-        late = _failed(container, b"it timed out")
+        late = _failed(b"it timed out")
         code = within(_TIMEOUT_SEC, lambda: container.run_command(command, store, note), late)
         if code == _MISSING:
             raise FileNotFoundError(path)
         if code > _CHANGED_WHILE_READ:
-            raise _failed(container, bytes(complaint))
+            raise _failed(bytes(complaint))
         archive.seek(0)
         yield archive
 
 
-def unpack(container: "DockerContainer", archive: IO[bytes]) -> None:
-    arguments = ["exec", "--interactive", f"--user={ROOT}", "--workdir=/", container.name]
+def unpack(engine: Engine, container: str, archive: IO[bytes]) -> None:
+    arguments = ["exec", "--interactive", f"--user={ROOT}", "--workdir=/", container]
     arguments += ["tar", "-xpf", "-"]
     with tempfile.TemporaryFile() as copy:  # A program's input has to be a real file.
         shutil.copyfileobj(archive, copy)
         copy.seek(0)
         try:
-            done = container.engine.cli(
-                *arguments, timeout_sec=_TIMEOUT_SEC, stdin=copy, capture_output=True
-            )
+            done = engine.cli(*arguments, timeout_sec=_TIMEOUT_SEC, stdin=copy, capture_output=True)
         except TimeoutExpired:
-            raise _failed(container, b"it timed out") from None
+            raise _failed(b"it timed out") from None
     if done.returncode:
-        raise _failed(container, done.stderr or done.stdout)
+        raise _failed(done.stderr or done.stdout)
 
 
-def _failed(container: "DockerContainer", complaint: bytes) -> ContainerDiedError:
-    said = tail(container.secrets.mask_bytes(complaint))
+def _failed(complaint: bytes) -> ContainerDiedError:
     return ContainerDiedError(
-        f"copying to or from a tmpfs, which needs `tar` in the image, failed:\n{said}"
+        f"copying to or from a tmpfs, which needs `tar` in the image, failed:\n{tail(complaint)}"
     )
 
 

@@ -1,51 +1,40 @@
 """Keeps each tool in a volume on the engine, which trials mount read-only."""
 
 import uuid
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from docker.errors import APIError, NotFound
 from docker.types import Mount
 
-from pytest_harbor.environments.docker import volumes
-from pytest_harbor.environments.docker.cache import BuildCache
-from pytest_harbor.environments.docker.engine import Engine, engine_faults
-from pytest_harbor.environments.locks import lock
+from pytest_harbor.environments.cache import lock
+from pytest_harbor.environments.docker.resources import Resources
+from pytest_harbor.environments.engine.client import Engine, engine_faults
+from pytest_harbor.environments.images.records import BuildCache
 from pytest_harbor.environments.packing import Archive
 from pytest_harbor.environments.tools import Tool, prune_cache
-
-if TYPE_CHECKING:
-    from pytest_harbor.environments.docker.environment import DockerEnvironment
 
 _PREFIX = "pytest-harbor-tool-"
 
 
-def mounts(env: "DockerEnvironment") -> Any:
+def mounts(engine: Engine, tools: Iterable[Tool]) -> Any:
     """The platform shows only once the container runs, so a volume is mounted before it is full."""
     # Without `no_copy`, the engine would fill an empty volume from the task's image.
     return [
-        Mount(tool.folder, _volume(env.engine, tool), read_only=True, no_copy=True)
-        for tool in env.spec.tools
+        Mount(tool.folder, _volume(engine, tool), read_only=True, no_copy=True) for tool in tools
     ]
 
 
-def mount_in_compose(model: dict[str, Any], main: dict[str, Any], env: "DockerEnvironment") -> None:
-    for mount in mounts(env):
-        model.setdefault("volumes", {})[mount["Source"]] = {"external": True}
-        place = {"type": "volume", "source": mount["Source"], "target": mount["Target"]}
-        safely = {"read_only": True, "volume": {"nocopy": True}}
-        main.setdefault("volumes", []).append(place | safely)
-
-
-def fill(env: "DockerEnvironment", tool: Tool, build: str) -> None:
+def fill(resources: Resources, any_image: str, tool: Tool, build: str) -> None:
     """Add a build to the tool's volume."""
     source = tool.on_host(build)
     with (
         lock(tool.cache / f"{build}.volume.lock"),
-        volumes.opened(env, _PREFIX + tool.name, env.definition["Image"]) as (container, folder),
+        resources.open_volume(_PREFIX + tool.name, any_image) as (container, folder),
     ):
         with suppress(NotFound):  # Otherwise another worker was quicker.
-            list(env.engine.api.get_archive(container, f"{folder}/{build}")[0])
+            list(resources.engine.api.get_archive(container, f"{folder}/{build}")[0])
             return
         # The link comes last, so a copy that broke off is never taken for a build.
         copy = uuid.uuid4().hex
@@ -54,7 +43,7 @@ def fill(env: "DockerEnvironment", tool: Tool, build: str) -> None:
         archive.add_tree(copy, source)
         archive.add_link(build, copy)
         with archive.finish() as stream:
-            env.engine.put_archive(container, folder, stream)
+            resources.engine.put_archive(container, folder, stream)
 
 
 def prune_tools(older_than_sec: float) -> list[str]:

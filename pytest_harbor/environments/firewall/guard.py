@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from pytest_harbor.environments.container import ROOT, Container
-from pytest_harbor.environments.docker.images import Build, Images
 from pytest_harbor.environments.firewall import rules
+from pytest_harbor.environments.images.builder import Build, Images
 from pytest_harbor.environments.packing import Archive
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.errors import BuildError, CannotRunError

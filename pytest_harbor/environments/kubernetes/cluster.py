@@ -7,7 +7,6 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -22,7 +21,7 @@ from kubernetes.config import incluster_config, kube_config
 from kubernetes.config.config_exception import ConfigException
 from kubernetes.stream.ws_client import create_websocket
 
-from pytest_harbor.environments.docker.reaper import Reaper, sweep
+from pytest_harbor.environments.reaper import Reaper, sweep
 from pytest_harbor.errors import ConfigError, EngineError
 
 #: Kubernetes objects stay plain JSON: the client's classes for them take a second to import.
@@ -73,6 +72,8 @@ class Cluster:
             ) from None
         self.namespace = namespace or default
         self._client = ApiClient(self._configuration)
+        files = os.pathsep.join(map(str, _kubeconfig_files()))
+        self.reaper = Reaper(__name__, files, self.context or "", self.namespace)
 
     def _log_in(self) -> str:
         """As kubectl does. Returns the default namespace."""
@@ -89,11 +90,6 @@ class Cluster:
         # The user may well switch contexts during the run.
         self.context = loader.current_context["name"]
         return str(loader.current_context["context"].get("namespace", "default"))
-
-    @cached_property
-    def reaper(self) -> Reaper:
-        files = os.pathsep.join(map(str, _kubeconfig_files()))
-        return Reaper(__name__, files, self.context or "", self.namespace)
 
     def call(self, method: str, path: str, body: Object | None = None) -> Object:
         """A relative `path` is within the namespace."""

@@ -10,7 +10,7 @@ from typing import IO
 from pytest_harbor.environments.container import ROOT, Command, Container, Sink
 from pytest_harbor.environments.kubernetes import shell
 from pytest_harbor.environments.kubernetes.pod import Pod
-from pytest_harbor.environments.kubernetes.session import Session
+from pytest_harbor.environments.kubernetes.stream import ExecStream
 from pytest_harbor.errors import ContainerDiedError, EngineError, TrialError
 from pytest_harbor.text import tail
 
@@ -23,7 +23,6 @@ _STATUS_LAG_SEC = 10
 class PodContainer(Container):
     def __init__(self, pod: Pod, name: str) -> None:
         self.pod = pod
-        self.secrets = pod.secrets
         self.defaults = shell.Defaults()
         self._name = name
         self._out_of_memory = False
@@ -33,19 +32,19 @@ class PodContainer(Container):
         return self.defaults.workdir
 
     def run_command(self, command: Command, stdout: Sink, stderr: Sink) -> int:
-        with self._session(shell.run(command, self.defaults), stderr) as (session, complaint):
-            for chunk in session.chunks:
+        with self._exec(shell.run(command, self.defaults), stderr) as (stream, complaint):
+            for chunk in stream.chunks:
                 stdout(chunk)
-        if session.code == 126 and complaint.startswith(shell.UNUSABLE.encode()):
+        if stream.code == 126 and complaint.startswith(shell.UNUSABLE.encode()):
             cause = complaint.decode(errors="replace").removeprefix(shell.UNUSABLE).strip()
             if command.user and cause.startswith(shell.NO_USER):
                 raise self.pod.spec.missing_user(command.user)
             raise ContainerDiedError(f"the container cannot run a command: {cause}")
-        if session.code == _KILLED and command.script != shell.WAS_OUT_OF_MEMORY:
+        if stream.code == _KILLED and command.script != shell.WAS_OUT_OF_MEMORY:
             # Raises if it was the whole container that died.
             self._out_of_memory |= self.exec_own(shell.WAS_OUT_OF_MEMORY, ROOT).return_code == 0
-        assert session.code is not None
-        return session.code
+        assert stream.code is not None
+        return stream.code
 
     def ran_out_of_memory(self) -> bool:
         return self._out_of_memory
@@ -53,30 +52,30 @@ class PodContainer(Container):
     def put_archive(self, archive: IO[bytes]) -> None:
         size = archive.seek(0, os.SEEK_END)
         archive.seek(0)
-        with self._session(shell.unpack(size)) as (session, complaint):
-            session.send(archive)
-            session.read()
-        if session.code:
+        with self._exec(shell.unpack(size)) as (stream, complaint):
+            stream.send(archive)
+            stream.read()
+        if stream.code:
             raise self._copy_failed(complaint)
 
     @contextmanager
     def get_archive(self, path: str) -> Iterator[IO[bytes]]:
-        with self._session(shell.pack(path)) as (session, complaint):
-            archive = io.BufferedReader(session)
+        with self._exec(shell.pack(path)) as (stream, complaint):
+            archive = io.BufferedReader(stream)
             if not archive.peek():
-                if session.code == shell.MISSING:
+                if stream.code == shell.MISSING:
                     raise FileNotFoundError(path)
                 raise self._copy_failed(complaint)
             yield archive
 
     def _copy_failed(self, complaint: bytearray) -> TrialError:
-        said = tail(self.secrets.mask_bytes(bytes(complaint)))
+        said = tail(bytes(complaint))
         return ContainerDiedError(
             f"copying, which needs tar, head and cat in a pod, failed:\n{said}"
         )
 
     @contextmanager
-    def _session(self, script: str, stderr: Sink = len) -> Iterator[tuple[Session, bytearray]]:
+    def _exec(self, script: str, stderr: Sink = len) -> Iterator[tuple[ExecStream, bytearray]]:
         """With the start of its stderr. If it breaks off, the pod's status says why."""
         pod = self.pod
         if pod.is_removed:
@@ -88,8 +87,8 @@ class PodContainer(Container):
             stderr(chunk)
 
         try:
-            with Session(pod.cluster, pod.name, self._name, script, note) as session:
-                yield session, complaint
+            with ExecStream(pod.cluster, pod.name, self._name, script, note) as stream:
+                yield stream, complaint
         except EngineError:
             give_up = time.monotonic() + _STATUS_LAG_SEC
             while time.monotonic() < give_up:

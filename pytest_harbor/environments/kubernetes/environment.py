@@ -1,19 +1,28 @@
 """An environment of one pod: the task's container, behind a guard if it has a network policy."""
 
 import shlex
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from pytest_harbor.environments.base import Environment
 from pytest_harbor.environments.firewall import guard, rules
 from pytest_harbor.environments.kubernetes import manifest
+from pytest_harbor.environments.kubernetes.cluster import Object
 from pytest_harbor.environments.kubernetes.container import PodContainer
 from pytest_harbor.environments.kubernetes.manifest import GUARD, MAIN
 from pytest_harbor.environments.kubernetes.pod import Pod
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.tasks.network import NetworkPolicy
 
-if TYPE_CHECKING:
-    from pytest_harbor.environments.kubernetes.provider import KubernetesProvider
+
+class PodSource(Protocol):
+    """Supplies what a pod is made from."""
+
+    def image(self, spec: EnvironmentSpec) -> manifest.Image:
+        """Return the task's image, once the nodes can pull it."""
+
+    def pod_manifest(self, name: str, spec: EnvironmentSpec, image: manifest.Image) -> Object:
+        """Return the pod to ask for, with its guard if it needs one."""
+
 
 # A pod's containers share this file. It is a mount, so it is written in place.
 _ASK_THE_GUARD = f"""
@@ -22,20 +31,18 @@ printf '%s\\n' 'nameserver {rules.RESOLVER}' "$others" >/etc/resolv.conf"""
 
 
 class PodEnvironment(PodContainer, Environment):
-    def __init__(self, provider: "KubernetesProvider", spec: EnvironmentSpec) -> None:
-        super().__init__(Pod(provider.cluster, provider.host, spec), MAIN)
-        self.spec = spec
-        self._provider = provider
-        self._guard = PodContainer(self.pod, GUARD) if guard.is_needed(spec) else None
+    def __init__(self, pod: Pod, source: PodSource) -> None:
+        super().__init__(pod, MAIN)
+        self.spec = pod.spec
+        self._source = source
+        self._guard = PodContainer(self.pod, GUARD) if guard.is_needed(pod.spec) else None
         self._state = "new"
 
     def start(self) -> None:
-        provider, pod, spec = self._provider, self.pod, self.spec
-        image = provider.image(spec)
+        pod, spec = self.pod, self.spec
+        image = self._source.image(spec)
         self.defaults = image.defaults(spec)
-        wanted = manifest.pod(pod.name, spec, image, provider.options, provider.host.settings)
-        if self._guard:
-            wanted = provider.with_guard(spec, wanted, image.architecture)
+        wanted = self._source.pod_manifest(pod.name, spec, image)
         self._state = "starting"
         pod.cluster.reaper.watch(pod.name)
         pod.create(wanted)

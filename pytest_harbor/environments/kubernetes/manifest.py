@@ -4,7 +4,7 @@ import copy
 import math
 from typing import Any
 
-from pytest_harbor.environments.docker.environment import keep_alive
+from pytest_harbor.environments.entrypoint import keep_alive
 from pytest_harbor.environments.firewall.guard import CAPABILITIES
 from pytest_harbor.environments.kubernetes import shell
 from pytest_harbor.environments.kubernetes.cluster import Object

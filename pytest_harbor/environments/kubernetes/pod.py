@@ -4,7 +4,6 @@ import time
 import uuid
 from collections.abc import Callable
 
-from pytest_harbor.context import RunContext
 from pytest_harbor.environments.kubernetes import status
 from pytest_harbor.environments.kubernetes.cluster import Cluster, Object, Refusal
 from pytest_harbor.environments.kubernetes.manifest import LABELS
@@ -15,14 +14,15 @@ _ANNOUNCE_AFTER_SEC = 15
 
 
 class Pod:
-    def __init__(self, cluster: Cluster, host: RunContext, spec: EnvironmentSpec) -> None:
+    def __init__(
+        self, cluster: Cluster, spec: EnvironmentSpec, announce: Callable[[str], None]
+    ) -> None:
         self.spec = spec
         self.name = f"pytest-harbor-{uuid.uuid4().hex[:12]}"
         self.cluster = cluster
-        self.secrets = host.variables.secrets
         #: The cluster may need another second or two to end its containers.
         self.is_removed = False
-        self._announce = host.announce
+        self._announce = announce
 
     def create(self, manifest: Object) -> None:
         """Variables go into a Secret, since a pod's own are shown to all who may list pods."""
@@ -79,7 +79,7 @@ class Pod:
             if refusal.status == 404:
                 raise EngineError(status.DELETED) from None
             raise
-        if failure := status.failure(pod, self.secrets):
+        if failure := status.failure(pod):
             raise failure
         return pod
 

@@ -4,9 +4,9 @@ from functools import cached_property
 
 from pytest_harbor.context import RunContext
 from pytest_harbor.environments.base import Environment, Provider
-from pytest_harbor.environments.docker.engine import Engine
-from pytest_harbor.environments.docker.images import Images, Source, main_source
+from pytest_harbor.environments.engine.client import Engine
 from pytest_harbor.environments.firewall import guard
+from pytest_harbor.environments.images.builder import Images, Source, main_source
 from pytest_harbor.environments.kubernetes.options import Options
 from pytest_harbor.environments.kubernetes.registry import Registry
 from pytest_harbor.environments.spec import EnvironmentSpec
@@ -17,6 +17,7 @@ try:
     from pytest_harbor.environments.kubernetes.cluster import Cluster, Object
     from pytest_harbor.environments.kubernetes.environment import PodEnvironment
     from pytest_harbor.environments.kubernetes.manifest import Image
+    from pytest_harbor.environments.kubernetes.pod import Pod
 except ModuleNotFoundError as missing:
     raise ImportError(
         f"{missing}. Install the kubernetes extra from where pytest-harbor came from, as in"
@@ -29,8 +30,8 @@ class KubernetesProvider(Provider):
         super().__init__(host)
         self.options = Options.read(host.settings.env_options)
         self._engine = Engine()
-        self._images = Images(self._engine, host)
-        self._registry = Registry(self.options.registry, self._engine, host)
+        self._images = Images(self._engine, host.settings, host.job_id, host.announce)
+        self._registry = Registry(self.options.registry, self._engine, host.job_id, host.announce)
 
     @cached_property
     def cluster(self) -> Cluster:
@@ -55,7 +56,7 @@ class KubernetesProvider(Provider):
             image = Image(self._registry.repository, {"Architecture": "amd64", "Config": {}})
             pod = manifest.pod("dry-run", spec, image, self.options, self.host.settings)
             admission.guarded(self.cluster, spec, pod, image.name)
-        return PodEnvironment(self, spec)
+        return PodEnvironment(Pod(self.cluster, spec, self.host.announce), self)
 
     def image_identity(self, spec: EnvironmentSpec) -> str:
         return self._images.identity(self._source(spec), spec.start_timeout_sec)
@@ -65,8 +66,13 @@ class KubernetesProvider(Provider):
         inspected = self._images.get(self._source(spec), spec.start_timeout_sec)
         return Image(self._registry.publish(inspected, spec.start_timeout_sec), inspected)
 
-    def with_guard(self, spec: EnvironmentSpec, plain: Object, architecture: str) -> Object:
-        return admission.guarded(self.cluster, spec, plain, self.guard_image(spec, architecture))
+    def pod_manifest(self, name: str, spec: EnvironmentSpec, image: Image) -> Object:
+        pod = manifest.pod(name, spec, image, self.options, self.host.settings)
+        if not guard.is_needed(spec):
+            return pod
+        return admission.guarded(
+            self.cluster, spec, pod, self.guard_image(spec, image.architecture)
+        )
 
     def guard_image(self, spec: EnvironmentSpec, architecture: str) -> str:
         """The task's image picks the node, which need not be of the engine's kind."""

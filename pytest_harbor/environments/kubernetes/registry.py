@@ -1,31 +1,34 @@
 """Takes images from the engine that built them to where the nodes can pull them."""
 
 import subprocess
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from docker.errors import APIError
 
-from pytest_harbor.context import RunContext
-from pytest_harbor.environments.docker.cache import BuildCache
-from pytest_harbor.environments.docker.engine import Engine, engine_faults
-from pytest_harbor.environments.locks import lock
+from pytest_harbor.environments.cache import lock
+from pytest_harbor.environments.engine.client import Engine, engine_faults
+from pytest_harbor.environments.images.records import BuildCache
 from pytest_harbor.errors import EngineError, EnvironmentStartTimeoutError
 from pytest_harbor.text import tail
 
 
 class Registry:
-    def __init__(self, address: str, engine: Engine, host: RunContext) -> None:
+    def __init__(
+        self, address: str, engine: Engine, job_id: str, announce: Callable[[str], None]
+    ) -> None:
         self.repository = f"{address}/pytest-harbor"
         self._engine = engine
-        self._host = host
+        self._job_id = job_id
+        self._announce = announce
 
     def publish(self, image: dict[str, Any], timeout_sec: float) -> str:
         """Push once in a run, across workers. The name that is returned never changes content."""
         tag = image["Id"].removeprefix("sha256:")
         name = f"{self.repository}:{tag}"
         lock_file = BuildCache().lock_file(name)
-        pushed = lock_file.with_suffix(f".{self._host.job_id}")
+        pushed = lock_file.with_suffix(f".{self._job_id}")
         with lock(lock_file):
             if not pushed.exists():
                 with engine_faults():
@@ -40,7 +43,7 @@ class Registry:
         return name
 
     def _push(self, name: str, timeout_sec: float) -> None:
-        self._host.announce(f"pushing {name}")
+        self._announce(f"pushing {name}")
         try:
             done = self._engine.cli("push", name, timeout_sec=timeout_sec, capture_output=True)
         except subprocess.TimeoutExpired:

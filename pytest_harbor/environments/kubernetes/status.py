@@ -3,7 +3,6 @@
 from pytest_harbor.environments.kubernetes.cluster import Object
 from pytest_harbor.environments.kubernetes.manifest import GUARD, MAIN
 from pytest_harbor.errors import ContainerDiedError, EngineError, TrialError
-from pytest_harbor.masking import Secrets
 from pytest_harbor.text import tail
 
 DELETED = "the pod was deleted from outside"
@@ -33,9 +32,9 @@ def obstacle(pod: Object, container: str) -> str:
     return f"it is in the state {waiting.get('reason', pod['status'].get('phase'))}"
 
 
-def failure(pod: Object, secrets: Secrets) -> TrialError | None:
+def failure(pod: Object) -> TrialError | None:
     """Why the pod will not run, or no longer does."""
-    return _ended_by_cluster(pod) or _cannot_start(pod) or _stopped(pod, secrets)
+    return _ended_by_cluster(pod) or _cannot_start(pod) or _stopped(pod)
 
 
 def _ended_by_cluster(pod: Object) -> TrialError | None:
@@ -63,13 +62,13 @@ def _cannot_start(pod: Object) -> TrialError | None:
     return None
 
 
-def _stopped(pod: Object, secrets: Secrets) -> TrialError | None:
+def _stopped(pod: Object) -> TrialError | None:
     if ended := state(pod, MAIN).get("terminated"):
         if ended.get("reason") == "OOMKilled":
             return ContainerDiedError("the container was killed: it ran out of memory")
         return ContainerDiedError(
             f"the container stopped with exit code {ended['exitCode']}. Its first process has to"
-            f" keep running. It printed:\n{tail(secrets.mask(ended.get('message', '')).encode())}"
+            f" keep running. It printed:\n{tail(ended.get('message', '').encode())}"
         )
     # The kubelet starts a sidecar again, so its end is in the state before.
     if ended := state(pod, GUARD, "lastState").get("terminated"):

@@ -29,7 +29,7 @@ from provider_suite import OWN_ADDRESS, Conformance, Trials
 from pytest_harbor import errors
 from pytest_harbor.environments.conformance import Rig
 from pytest_harbor.environments.conformance.rig import output
-from pytest_harbor.environments.kubernetes.session import split_at
+from pytest_harbor.environments.kubernetes.stream import split_at
 
 
 class TestCluster(Conformance, Trials):

@@ -31,13 +31,13 @@ def test_it_is_read_no_more_for_many_trials_than_for_one(project):
     assert reads(3) == once
 
 
-def test_dockerignore_holds_in_a_repaired_copy(project):
+def test_dockerignore_holds_with_windows_line_endings(project):
     files = {
-        DOCKERFILE: dockerfile("COPY . /context", "RUN /context/prepare.sh"),
-        "environment/prepare.sh": f"#!/bin/sh\r\necho {uuid.uuid4()} >/prepared\r\n",
+        DOCKERFILE: dockerfile("COPY . /context"),
+        "environment/public": str(uuid.uuid4()),
         "environment/.dockerignore": "private\r\n",
         "environment/private": "",
-        TEST: passes_if("[ -e /prepared ]", "[ ! -e /context/private ]"),
+        TEST: passes_if("[ -e /context/public ]", "[ ! -e /context/private ]"),
     }
     project.task(files=files)
     project.run().assert_outcomes(passed=1)

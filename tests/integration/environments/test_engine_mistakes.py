@@ -14,7 +14,7 @@ from docker.constants import DEFAULT_DOCKER_API_VERSION
 
 from cases import COMPOSE, DOCKERFILE, TOML, dockerfile
 from project import docker
-from pytest_harbor.environments.docker.engine import Engine
+from pytest_harbor.environments.engine.client import Engine
 from pytest_harbor.errors import ConfigError
 
 

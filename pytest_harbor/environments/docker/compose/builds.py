@@ -7,14 +7,13 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from platformdirs import user_cache_path
-
+from pytest_harbor.environments.cache import root
 from pytest_harbor.environments.docker.compose.access import STEERS_A_BUILD
 from pytest_harbor.environments.docker.compose.model import Model, nested
-from pytest_harbor.environments.docker.images import Build, Images, Source
+from pytest_harbor.environments.images.builder import Build, Images, Source
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.errors import TaskError
-from pytest_harbor.masking import Secrets
+from pytest_harbor.masking import SECRETS
 from pytest_harbor.tasks import files
 from pytest_harbor.tasks.config import MAIN_SERVICE
 
@@ -23,10 +22,9 @@ MAIN_IMAGE = "pytest-harbor-main"
 
 
 class Builds:
-    def __init__(self, model: Model, spec: EnvironmentSpec, secrets: Secrets) -> None:
+    def __init__(self, model: Model, spec: EnvironmentSpec) -> None:
         self._services: dict[str, Model] = model["services"]
         self._spec = spec
-        self._secrets = secrets
         self._source = cache(self._find_source)
 
     def get(self, images: Images, timeout_sec: float) -> dict[str, Model]:
@@ -81,7 +79,7 @@ class Builds:
         arguments = sorted((key, value) for key, value in stated if value is not None)
         for key, value in arguments:
             # Those with a secret go through the environment of `docker build`.
-            if STEERS_A_BUILD.fullmatch(key) and self._secrets.mask(value) != value:
+            if STEERS_A_BUILD.fullmatch(key) and SECRETS.mask(value) != value:
                 raise TaskError(
                     f"{self._spec.compose_file}: service {name}: the build argument {key} cannot"
                     " hold a host variable, since it would steer Docker on this machine; rename it"
@@ -99,9 +97,9 @@ class Builds:
         build = self._services[name]["build"]
         if not (inline := build.get("dockerfile_inline")):
             return context / str(build.get("dockerfile", "Dockerfile"))
-        if self._secrets.mask(inline) != inline:
+        if SECRETS.mask(inline) != inline:
             raise self._unsupported(name, "a host variable in dockerfile_inline (use build.args)")
-        folder = user_cache_path("pytest-harbor") / "dockerfiles"
+        folder = root() / "dockerfiles"
         folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
             draft.write(inline.encode())

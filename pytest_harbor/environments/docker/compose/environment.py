@@ -3,31 +3,26 @@
 import copy
 import re
 import time
-from typing import TYPE_CHECKING
 
 from docker.errors import APIError
 from docker.utils import version_gte
 
 from pytest_harbor.environments.container import Container
 from pytest_harbor.environments.docker import tools
-from pytest_harbor.environments.docker.compose import storage, wiring
+from pytest_harbor.environments.docker.compose import networking, storage
 from pytest_harbor.environments.docker.compose.fencing import fence
 from pytest_harbor.environments.docker.compose.model import Model, nested
-from pytest_harbor.environments.docker.compose.project import required
+from pytest_harbor.environments.docker.compose.project import Project
 from pytest_harbor.environments.docker.compose.startup import Startup
 from pytest_harbor.environments.docker.container import DockerContainer
-from pytest_harbor.environments.docker.engine import ENVIRONMENT_LABEL, engine_faults
-from pytest_harbor.environments.docker.environment import (
-    KEEP_ALIVE,
-    PUBLIC,
-    DockerEnvironment,
-    keep_alive,
-)
+from pytest_harbor.environments.docker.environment import Backend, DockerEnvironment
+from pytest_harbor.environments.docker.policies import PUBLIC
+from pytest_harbor.environments.docker.resources import ENVIRONMENT_LABEL
+from pytest_harbor.environments.engine.client import engine_faults
+from pytest_harbor.environments.entrypoint import KEEP_ALIVE, keep_alive
 from pytest_harbor.environments.spec import EnvironmentSpec
+from pytest_harbor.settings import Settings
 from pytest_harbor.tasks.config import MAIN_SERVICE
-
-if TYPE_CHECKING:
-    from pytest_harbor.environments.docker.provider import DockerProvider
 
 # Already applied, or of no use to a trial. Another log driver would also hide a failed start's log.
 _SPENT_KEYS = ("build", "develop", "env_file", "label_file", "logging", "profiles", "pull_policy")
@@ -35,30 +30,36 @@ _UNDER_5_SEC = re.compile(r"[\d.]+ms|[1-4](\.\d+)?s")
 
 
 class ComposeEnvironment(DockerEnvironment):
-    def __init__(self, provider: "DockerProvider", spec: EnvironmentSpec) -> None:
-        super().__init__(provider, spec)
-        self._project = provider.projects.get(spec)
+    def __init__(
+        self, backend: Backend, spec: EnvironmentSpec, project: Project, settings: Settings
+    ) -> None:
+        super().__init__(backend, spec)
+        self._project = project
+        self._settings = settings
         self._containers: dict[str, str] = {}
 
     def launch(self) -> None:
-        images = self._project.builds.get(self.provider.images, self.spec.start_timeout_sec)
+        images = self._project.builds.get(self.backend.images, self.spec.start_timeout_sec)
         deadline = time.monotonic() + self.spec.start_timeout_sec
         model = copy.deepcopy(self._project.model)
-        wiring.normalise(model)
+        networking.normalise(model)
         for name, service in model["services"].items():
             self._adopt(service, images[name])
         self._shape_main(model["services"][MAIN_SERVICE], images[MAIN_SERVICE])
-        storage.own_volumes(model, self)
-        storage.copy_mounted_files(model, self, images[MAIN_SERVICE]["Id"])
+        storage.own_volumes(model, self.resources)
+        storage.copy_mounted_files(
+            model, self.resources, self.spec.task.path, images[MAIN_SERVICE]["Id"]
+        )
         if self.spec.policies == {PUBLIC}:
-            wiring.create_networks(model, self, deadline)
+            networking.create_networks(model, self, deadline)
         else:
             fence(model, self, deadline)
-        tools.mount_in_compose(model, model["services"][MAIN_SERVICE], self)
-        self._containers = Startup(self, model, deadline).run(self._secret_variables(model))
+        self._mount_tools(model)
+        startup = Startup(self.resources, self.spec, model, deadline)
+        self._containers = startup.run(self._secret_variables(model))
 
     def remove(self) -> None:
-        self.engine.remove_environment(self.id)
+        self.resources.remove()
 
     def keep(self) -> str | None:
         how = super().keep()
@@ -70,7 +71,7 @@ class ComposeEnvironment(DockerEnvironment):
     def service(self, name: str) -> Container:
         if name == MAIN_SERVICE or name not in self._containers:
             return super().service(name)
-        return DockerContainer(self.engine, self._containers[name], self.secrets)
+        return DockerContainer(self.engine, self._containers[name])
 
     def stop_main(self) -> None:
         with engine_faults():
@@ -84,7 +85,7 @@ class ComposeEnvironment(DockerEnvironment):
         for key in _SPENT_KEYS:
             service.pop(key, None)
         service["image"] = image["Id"]
-        service["labels"] = nested(service, "labels") | self.labels
+        service["labels"] = nested(service, "labels") | self.resources.labels
         service["stop_grace_period"] = "0s"
         check = nested(service, "healthcheck")
         # Since this version, probes in the start period are 5 s apart whatever `interval` says.
@@ -93,7 +94,14 @@ class ComposeEnvironment(DockerEnvironment):
             check.setdefault("start_interval", check["interval"])
         for limits in (service, nested(service, "deploy", "resources", "limits")):
             if "cpus" in limits:
-                limits["cpus"] = str(self.provider.usable_cpus(float(limits["cpus"])))
+                limits["cpus"] = str(self.engine.usable_cpus(float(limits["cpus"])))
+
+    def _mount_tools(self, model: Model) -> None:
+        for mount in tools.mounts(self.engine, self.spec.tools):
+            model.setdefault("volumes", {})[mount["Source"]] = {"external": True}
+            place = {"type": "volume", "source": mount["Source"], "target": mount["Target"]}
+            safely = {"read_only": True, "volume": {"nocopy": True}}
+            model["services"][MAIN_SERVICE].setdefault("volumes", []).append(place | safely)
 
     def _shape_main(self, main: Model, image: Model) -> None:
         main["container_name"] = self.name
@@ -105,12 +113,12 @@ class ComposeEnvironment(DockerEnvironment):
 
     def _limit_main(self, main: Model) -> None:
         """The run's overrides beat the compose file's limits, which beat those of task.toml."""
-        table, settings = self.spec.table, self.provider.host.settings
+        table, settings = self.spec.table, self._settings
         resources = main.setdefault("deploy", {}).setdefault("resources", {})
         limits = resources.setdefault("limits", {})
         cpus = main.get("cpus") or limits.get("cpus")
         if settings.cpus is not None or not cpus:
-            cpus = str(self.provider.usable_cpus(table.cpus) or 0)
+            cpus = str(self.engine.usable_cpus(table.cpus) or 0)
         memory = main.get("mem_limit") or limits.get("memory")
         if settings.memory is not None or not memory:
             memory = main["memswap_limit"] = f"{table.memory_mb or 0}m"
@@ -128,9 +136,9 @@ class ComposeEnvironment(DockerEnvironment):
         variables: dict[str, str] = {}
         for entry in (*nested(model, "secrets").values(), *nested(model, "configs").values()):
             if name := entry.get("environment"):
-                value = entry.pop("content", None) or self._project.variables.get(name)
-                if value is None:
-                    value = required(self.provider.host, name, self.spec.compose_file)
+                value = entry.pop("content", None) or self._project.secret(
+                    name, self.spec.compose_file
+                )
                 entry["environment"] = f"PYTEST_HARBOR_SECRET_{len(variables)}"
                 variables[entry["environment"]] = value
         return variables

@@ -10,9 +10,9 @@ from functools import partial
 from docker.types import IPAMPool
 
 from pytest_harbor.environments.docker.compose.model import Model, nested
-from pytest_harbor.environments.docker.compose.wiring import create_networks
-from pytest_harbor.environments.docker.environment import NO_NETWORK, DockerEnvironment
-from pytest_harbor.environments.docker.guard import Guard, hold_namespace
+from pytest_harbor.environments.docker.compose.networking import create_networks
+from pytest_harbor.environments.docker.environment import DockerEnvironment
+from pytest_harbor.environments.docker.policies import NO_NETWORK, Guard
 from pytest_harbor.environments.firewall.guard import RAW_SOCKETS
 from pytest_harbor.errors import TaskError
 from pytest_harbor.tasks.config import MAIN_SERVICE
@@ -31,8 +31,7 @@ def fence(model: Model, env: DockerEnvironment, deadline: float) -> None:
     else:
         pools = create_networks(model, env, deadline)
         groups += [plain] if plain else []
-        firewall = env.provider.firewall
-        guards = [firewall.guard(env) for _ in groups]
+        guards = [env.new_guard() for _ in groups]
         with ThreadPoolExecutor() as threads:
             list(threads.map(partial(_guard, model, pools, env), groups, guards))
     model["networks"] = {}
@@ -57,7 +56,7 @@ def _isolate(model: Model, group: dict[str, Model], env: DockerEnvironment) -> N
     hosts = dict.fromkeys([MAIN_SERVICE, *_names(model, group, "default")], "127.0.0.1")
     holder, image = f"{env.id}-network", model["services"][MAIN_SERVICE]["image"]
     settings = {"hostname": MAIN_SERVICE, "extra_hosts": hosts}
-    hold_namespace(env, holder, image, {"none": {}}, settings)
+    env.resources.hold_namespace(holder, image, {"none": {}}, settings)
     _join(group, holder, env)
 
 

@@ -3,17 +3,18 @@
 import os
 import re
 import subprocess
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_harbor.context import RunContext
+from pytest_harbor.context import HostVariables
 from pytest_harbor.environments.base import AGENT_LOGS, ARTIFACTS, TESTS, VERIFIER_LOGS
 from pytest_harbor.environments.docker.compose.access import STEERS_DOCKER, Access, binds
 from pytest_harbor.environments.docker.compose.builds import MAIN_IMAGE, Builds
 from pytest_harbor.environments.docker.compose.inputs import Inputs
 from pytest_harbor.environments.docker.compose.model import Model, literal, nested, parse
-from pytest_harbor.environments.docker.engine import Engine
-from pytest_harbor.environments.docker.environment import KEEP_ALIVE
+from pytest_harbor.environments.engine.client import Engine
+from pytest_harbor.environments.entrypoint import KEEP_ALIVE
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.errors import CannotRunError, TaskError
 from pytest_harbor.tasks.config import MAIN_SERVICE
@@ -34,24 +35,30 @@ class Project:
     model: Model
     variables: dict[str, str]
     builds: Builds
+    host: HostVariables
+
+    def secret(self, name: str, file: object) -> str:
+        """Return the variable that a secret or a config names."""
+        known = self.variables.get(name)
+        return _required(self.host, name, file) if known is None else known
 
 
 class Projects:
-    def __init__(self, engine: Engine, host: RunContext) -> None:
+    def __init__(self, engine: Engine, host: HostVariables, allow_host_access: bool) -> None:
         self._engine = engine
         self._host = host
+        self._allow_host_access = allow_host_access
+        self._lock = threading.Lock()
         self._resolved: dict[str, Project] = {}
 
     def get(self, spec: EnvironmentSpec) -> Project:
         """The project of `spec`, provided that it may run."""
-        access = Access(spec, self._host.settings.allow_host_access)
+        access = Access(spec, self._allow_host_access)
         key = repr((spec.folder, spec.table, spec.env))
-        try:
+        with self._lock:
             if key not in self._resolved:
                 self._resolved[key] = self._resolve(spec, access)
-            access.judge(self._resolved[key].model)
-        except TaskError as error:
-            raise TaskError(self._host.variables.secrets.mask(str(error))) from None
+        access.judge(self._resolved[key].model)
         return self._resolved[key]
 
     def _resolve(self, spec: EnvironmentSpec, access: Access) -> Project:
@@ -63,7 +70,7 @@ class Projects:
             raise TaskError(f"{file} switches the service {MAIN_SERVICE} off; remove its profiles")
         for service in model["services"].values():
             _tidy(service)
-        return Project(model, variables, Builds(model, spec, self._host.variables.secrets))
+        return Project(model, variables, Builds(model, spec), self._host)
 
     def _variables(self, spec: EnvironmentSpec, text: str) -> dict[str, str]:
         mentioned = set(re.findall(r"\w+", text))
@@ -76,7 +83,7 @@ class Projects:
                 )
             del own[name]
         own |= _contract_variables(spec)
-        host = self._host.variables
+        host = self._host
         for name in set(_WITH_DEFAULT.findall(text)) - own.keys():
             host.expand({name: f"${{{name}:-}}"}, spec.compose_file)  # Warns if it is not passed.
         passed = {name: host.get(name) for name in mentioned - own.keys()}
@@ -98,18 +105,17 @@ class Projects:
         except subprocess.TimeoutExpired:
             raise TaskError(f"{file} did not resolve in {_RESOLVE_TIMEOUT_SEC} s") from None
         for names in _MISSING.findall(done.stderr.decode(errors="replace")):
-            required(self._host, "".join(names), file)
+            _required(self._host, "".join(names), file)
         if done.returncode == 0:
             return parse(done.stdout)
         if not self._engine.has_plugin("compose"):
             raise CannotRunError(f"{file} needs `docker compose`; install Docker's compose plugin")
-        said = tail(self._host.variables.secrets.mask_bytes(done.stderr))
-        raise TaskError(f"{file} is not a valid compose file:\n{said}")
+        raise TaskError(f"{file} is not a valid compose file:\n{tail(done.stderr)}")
 
 
-def required(host: RunContext, name: str, file: object) -> str:
+def _required(host: HostVariables, name: str, file: object) -> str:
     """A host variable without a default. Raises, naming the fix, unless it is set and passed."""
-    return host.variables.expand({name: f"${{{name}}}"}, file)[name]
+    return host.expand({name: f"${{{name}}}"}, file)[name]
 
 
 def _tidy(service: Model) -> None:

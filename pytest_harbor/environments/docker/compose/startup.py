@@ -3,12 +3,14 @@
 import os
 import subprocess
 import time
+from collections.abc import Mapping
 
-from pytest_harbor.environments.docker import podman
 from pytest_harbor.environments.docker.compose.model import Model, literal, nested
-from pytest_harbor.environments.docker.engine import engine_faults
-from pytest_harbor.environments.docker.environment import DockerEnvironment
+from pytest_harbor.environments.docker.resources import Resources
+from pytest_harbor.environments.engine.client import Engine, engine_faults
+from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.errors import (
+    CannotRunError,
     ContainerDiedError,
     EnvironmentStartTimeoutError,
     HealthcheckError,
@@ -27,21 +29,25 @@ _SETTLE_SEC = 0.5
 class Startup:
     """`up --wait` itself polls slowly, and fails when a one-shot service has done its work."""
 
-    def __init__(self, env: DockerEnvironment, model: Model, deadline: float) -> None:
-        self._env = env
+    def __init__(
+        self, resources: Resources, spec: EnvironmentSpec, model: Model, deadline: float
+    ) -> None:
+        self._engine = resources.engine
+        self._project_name = resources.id
+        self._spec = spec
         self._model = model
         self._deadline = deadline
 
     def run(self, variables: dict[str, str]) -> dict[str, str]:
         """Return the name of each service's first container."""
-        podman.refuse_health_checks(self._env.engine, self._model["services"])
+        _refuse_health_checks(self._engine, self._model["services"])
         refusal = self._up(variables)
         settled = time.monotonic() + _SETTLE_SEC
         while True:
             containers = self._containers()
             waiting = [each for each in containers if not self._is_ready(each, settled)]
             if refusal is not None:
-                raise TaskError(f"{self._env.spec.compose_file} did not start:\n{refusal}")
+                raise TaskError(f"{self._spec.compose_file} did not start:\n{refusal}")
             if time.monotonic() > self._deadline:
                 raise self._too_late(waiting)
             if not waiting:
@@ -51,8 +57,8 @@ class Startup:
     def _up(self, variables: dict[str, str]) -> str | None:
         """What compose said, if it failed."""
         try:
-            done = self._env.engine.cli(
-                *("compose", f"--project-name={self._env.id}", "--project-directory=/"),
+            done = self._engine.cli(
+                *("compose", f"--project-name={self._project_name}", "--project-directory=/"),
                 *(f"--env-file={os.devnull}", "--file=-"),
                 *("up", "--detach", "--no-build", "--pull=never"),
                 timeout_sec=self._deadline - time.monotonic(),
@@ -62,11 +68,11 @@ class Startup:
             )
         except subprocess.TimeoutExpired:
             return None
-        return self._shown(done.stderr, lines=5) if done.returncode else None
+        return tail(done.stderr, lines=5) if done.returncode else None
 
     def _containers(self) -> list[Model]:
-        api = self._env.engine.api
-        project = {"label": f"com.docker.compose.project={self._env.id}"}
+        api = self._engine.api
+        project = {"label": f"com.docker.compose.project={self._project_name}"}
         with engine_faults():
             listed = api.containers(all=True, filters=project)
             found = [api.inspect_container(each["Id"]) for each in listed]
@@ -93,25 +99,37 @@ class Startup:
     def _too_late(self, waiting: list[Model]) -> EnvironmentStartTimeoutError:
         begun = [each for each in waiting if each["State"]["Status"] != "created"]
         return EnvironmentStartTimeoutError(
-            f"the services did not start within {self._env.spec.start_timeout_sec:g} s; raise"
+            f"the services did not start within {self._spec.start_timeout_sec:g} s; raise"
             " build_timeout_sec or --harbor-timeout-multiplier."
             + "".join(f"\n{self._account(each, 'was not ready')}" for each in begun)
         )
 
     def _account(self, container: Model, what: str) -> str:
         with engine_faults():
-            output = self._env.engine.api.logs(container["Id"], tail=30)
+            output = self._engine.api.logs(container["Id"], tail=30)
         account = (
-            f"{self._env.spec.compose_file}: service {_service(container)} {what}."
-            f" It printed:\n{self._shown(output)}"
+            f"{self._spec.compose_file}: service {_service(container)} {what}."
+            f" It printed:\n{tail(output)}"
         )
         if probes := nested(container, "State", "Health", "Log"):
-            account += f"\nIts health check printed:\n{self._shown(probes[-1]['Output'].encode())}"
+            account += f"\nIts health check printed:\n{tail(probes[-1]['Output'].encode())}"
         return account
-
-    def _shown(self, output: bytes, lines: int = 30) -> str:
-        return tail(self._env.secrets.mask_bytes(output), lines)
 
 
 def _service(container: Model) -> str:
     return str(container["Config"]["Labels"][_SERVICE_LABEL])
+
+
+def _refuse_health_checks(engine: Engine, services: Mapping[str, Model]) -> None:
+    """Podman leaves them to systemd's timers. Without those, compose would wait for ever."""
+    if not engine.is_podman or engine.info["CgroupDriver"] == "systemd":
+        return
+    for name, service in services.items():
+        with engine_faults():
+            image = engine.api.inspect_image(service["image"])  # type: ignore[no-untyped-call]
+        own = service.get("healthcheck", {})
+        test = own.get("test") or (image["Config"].get("Healthcheck") or {}).get("Test")
+        if test and test != ["NONE"] and not own.get("disable"):
+            raise CannotRunError(
+                f"the service {name} has a health check, which Podman runs only under systemd"
+            )

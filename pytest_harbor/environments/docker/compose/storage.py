@@ -3,24 +3,23 @@
 import os
 from pathlib import Path
 
-from pytest_harbor.environments.docker import volumes
 from pytest_harbor.environments.docker.compose.access import binds, is_inside
 from pytest_harbor.environments.docker.compose.model import Model, nested
-from pytest_harbor.environments.docker.engine import engine_faults
-from pytest_harbor.environments.docker.environment import DockerEnvironment
+from pytest_harbor.environments.docker.resources import Resources
+from pytest_harbor.environments.engine.client import engine_faults
 from pytest_harbor.environments.packing import Archive
 
 _COPIES = "pytest-harbor-copies"
 
 
-def own_volumes(model: Model, env: DockerEnvironment) -> None:
+def own_volumes(model: Model, resources: Resources) -> None:
     for name, volume in nested(model, "volumes").items():
         if not volume.get("external"):
-            volume["name"] = f"{env.id}_{name}"
-            volume["labels"] = nested(volume, "labels") | env.labels
+            volume["name"] = f"{resources.id}_{name}"
+            volume["labels"] = nested(volume, "labels") | resources.labels
 
 
-def copy_mounted_files(model: Model, env: DockerEnvironment, any_image: str) -> None:
+def copy_mounted_files(model: Model, resources: Resources, task: Path, any_image: str) -> None:
     """Fill a volume with what `model` mounts from the task, and mount that instead."""
     references = [
         (mount, "source") for service in model["services"].values() for mount in binds(service)
@@ -30,14 +29,14 @@ def copy_mounted_files(model: Model, env: DockerEnvironment, any_image: str) -> 
     wanted = [
         (table, key, Path(os.path.realpath(table[key])))
         for table, key in references
-        if is_inside(table[key], env.spec.task.path)
+        if is_inside(table[key], task)
     ]
     if not wanted:
         return
     sources = sorted({source for _, _, source in wanted})
     # A folder within another stays part of it, so that services see each other's writes.
     roots = [s for s in sources if s.is_file() or not set(s.parents).intersection(sources)]
-    volume, on_engine = _fill_volume(env, any_image, roots, sources)
+    volume, on_engine = _fill_volume(resources, any_image, roots, sources)
     for table, key, source in wanted:
         table.pop("bind", None)
         if source in roots:
@@ -55,7 +54,7 @@ def _place(source: Path, roots: list[Path]) -> str:
 
 
 def _fill_volume(
-    env: DockerEnvironment, image: str, roots: list[Path], sources: list[Path]
+    resources: Resources, image: str, roots: list[Path], sources: list[Path]
 ) -> tuple[str, str]:
     archive = Archive()
     for source in sources:
@@ -65,9 +64,9 @@ def _fill_volume(
         elif source in roots:
             archive.add_path(target, source)
             archive.add_tree(target, source)
-    name = f"{env.id}-copies"
+    name = f"{resources.id}-copies"
     with engine_faults():
-        volume = env.engine.api.create_volume(name, labels=env.labels)
-    with volumes.opened(env, name, image) as (container, folder), archive.finish() as stream:
-        env.engine.put_archive(container, folder, stream)
+        volume = resources.engine.api.create_volume(name, labels=resources.labels)
+    with resources.open_volume(name, image) as (container, folder), archive.finish() as stream:
+        resources.engine.put_archive(container, folder, stream)
     return name, volume["Mountpoint"]

@@ -29,7 +29,7 @@ _PING_SEC = 20
 _WRITE_TIMEOUT_SEC = 300
 
 
-class Session(io.RawIOBase):
+class ExecStream(io.RawIOBase):
     """Reads as the script's stdout."""
 
     def __init__(

@@ -2,11 +2,11 @@
 
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from pytest_harbor.environments.docker.engine import Engine
 from pytest_harbor.errors import EngineError
 
 # Reads "+ name" and "- name" until the pipe closes, which the owner's death does too. Python
@@ -34,9 +34,12 @@ def watcher(script: str, *arguments: str) -> "subprocess.Popen[bytes]":
 
 
 class Reaper:
-    def __init__(self, module: str = __name__, *arguments: str) -> None:
-        """`module` is run with `arguments`, and then the names of what is left."""
-        self._watcher = watcher(_WATCH, sys.executable, module, *arguments)
+    """Runs `module` with `arguments` and the names of what is left, once this process has ended."""
+
+    def __init__(self, module: str, *arguments: str) -> None:
+        self._command = (sys.executable, module, *arguments)
+        self._lock = threading.Lock()
+        self._watcher: subprocess.Popen[bytes] | None = None
 
     def watch(self, environment: str) -> None:
         self._tell(f"+ {environment}\n")
@@ -45,8 +48,9 @@ class Reaper:
         self._tell(f"- {environment}\n")
 
     def _tell(self, line: str) -> None:
-        assert self._watcher.stdin
-        with suppress(BrokenPipeError):
+        with self._lock, suppress(BrokenPipeError):
+            self._watcher = self._watcher or watcher(_WATCH, *self._command)
+            assert self._watcher.stdin
             self._watcher.stdin.write(line.encode())
 
 
@@ -57,7 +61,3 @@ def sweep(environments: list[str], remove: Callable[[str], None]) -> None:
         for name in environments:
             with suppress(EngineError):
                 remove(name)
-
-
-if __name__ == "__main__":
-    sweep(sys.argv[1:], Engine().remove_environment)

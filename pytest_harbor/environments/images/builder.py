@@ -15,13 +15,13 @@ from typing import Any
 from docker.errors import APIError
 
 from pytest_harbor import limits
-from pytest_harbor.context import RunContext
-from pytest_harbor.environments.docker.cache import BuildCache
-from pytest_harbor.environments.docker.engine import Engine, engine_faults
-from pytest_harbor.environments.docker.repairs import repaired_context
-from pytest_harbor.environments.locks import lock
+from pytest_harbor.environments.cache import lock
+from pytest_harbor.environments.engine.client import Engine, engine_faults
+from pytest_harbor.environments.images.records import BuildCache
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.errors import BuildError, EnvironmentStartTimeoutError
+from pytest_harbor.masking import SECRETS
+from pytest_harbor.settings import Settings
 from pytest_harbor.tasks import files
 from pytest_harbor.tasks.dockerfile import base_images
 from pytest_harbor.text import tail
@@ -54,9 +54,13 @@ def main_source(spec: EnvironmentSpec) -> Source | None:
 
 
 class Images:
-    def __init__(self, engine: Engine, host: RunContext) -> None:
+    def __init__(
+        self, engine: Engine, settings: Settings, job_id: str, announce: Callable[[str], None]
+    ) -> None:
         self._engine = engine
-        self._host = host
+        self._settings = settings
+        self._job_id = job_id
+        self._announce = announce
         self._cache = BuildCache()
         #: The name that an image has or will have. It holds a hash of all that goes into it.
         self.name = cache(self._name)
@@ -98,14 +102,14 @@ class Images:
         if image := self._inspect(name):
             return image
         with lock(self._cache.lock_file(name)):
-            if failure := self._cache.failure(name, self._host.job_id):
+            if failure := self._cache.failure(name, self._job_id):
                 raise failure
             try:
                 if not self._inspect(name):
                     make()
             except (BuildError, EnvironmentStartTimeoutError) as error:
                 self._inspect(name)  # Raises if the fault was the engine's.
-                self._cache.note_failure(name, self._host.job_id, error)
+                self._cache.note_failure(name, self._job_id, error)
                 raise
         if image := self._inspect(name):
             return image
@@ -115,43 +119,42 @@ class Images:
         self._run(f"pulling {name}", ["pull", "--", name], {}, timeout_sec)
 
     def _build(self, build: Build, name: str, timeout_sec: float) -> None:
-        with repaired_context(build.context, build.dockerfile, build.text) as context:
-            arguments = [
-                *("build", "--load", "--progress=plain", f"--tag={name}", *build.options),
-                *(f"--file={build.dockerfile}", f"--label={self._cache.label}"),
-                *([f"--target={build.target}"] if build.target else []),
-                *(self._build_arg(key, value) for key, value in build.args),
-                str(context),
-            ]
-            secret_args = {key: value for key, value in build.args if self._is_secret(value)}
-            shown = os.path.relpath(build.dockerfile, self._host.settings.root)
-            # Without BuildKit, the bodies of heredocs would be skipped in silence.
-            env = secret_args | {"DOCKER_BUILDKIT": "1"}
-            try:
-                self._run(f"building the image of {shown}", arguments, env, timeout_sec)
-            except BuildError:
-                if self._engine.is_podman or self._engine.has_plugin("buildx"):
-                    raise
-                raise BuildError(
-                    f"building {shown} needs `docker buildx`; install Docker's buildx plugin"
-                ) from None
+        arguments = [
+            *("build", "--load", "--progress=plain", f"--tag={name}", *build.options),
+            *(f"--file={os.path.realpath(build.dockerfile)}", f"--label={self._cache.label}"),
+            *([f"--target={build.target}"] if build.target else []),
+            *(self._build_arg(key, value) for key, value in build.args),
+            os.path.realpath(build.context),
+        ]
+        secret_args = {key: value for key, value in build.args if self._is_secret(value)}
+        shown = os.path.relpath(build.dockerfile, self._settings.root)
+        # Without BuildKit, the bodies of heredocs would be skipped in silence.
+        env = secret_args | {"DOCKER_BUILDKIT": "1"}
+        try:
+            self._run(f"building the image of {shown}", arguments, env, timeout_sec)
+        except BuildError:
+            if self._engine.is_podman or self._engine.has_plugin("buildx"):
+                raise
+            raise BuildError(
+                f"building {shown} needs `docker buildx`; install Docker's buildx plugin"
+            ) from None
 
     def _build_arg(self, key: str, value: str) -> str:
         """A secret goes through the environment, since anyone can list a command line."""
         return f"--build-arg={key}" + ("" if self._is_secret(value) else f"={value}")
 
     def _is_secret(self, value: str) -> bool:
-        return self._host.variables.secrets.mask(value) != value
+        return SECRETS.mask(value) != value
 
     def _run(
         self, action: str, arguments: list[str], env: dict[str, str], timeout_sec: float
     ) -> None:
-        self._host.announce(action)
+        self._announce(action)
         with tempfile.TemporaryFile() as log:
 
             def output() -> str:
                 log.seek(max(0, log.seek(0, os.SEEK_END) - limits.LOG_TAIL_BYTES))
-                return tail(self._host.variables.secrets.mask_bytes(log.read()), lines=40)
+                return tail(log.read(), lines=40)
 
             try:
                 done = self._engine.cli(
@@ -164,3 +167,20 @@ class Images:
                 ) from None
             if done.returncode:
                 raise BuildError(f"{action} failed:\n{output()}")
+
+
+def prune_images(older_than_sec: float) -> list[str]:
+    engine, cache = Engine(), BuildCache()
+    engine.check()
+    in_use = cache.prune(older_than_sec)
+    removed = []
+    with engine_faults():
+        # Other users of the engine have caches, and so images, of their own.
+        ours = engine.api.images(REPOSITORY, filters={"label": cache.label})
+        tags = (tag for image in ours for tag in image["RepoTags"] or ())
+        for name in (tag.removeprefix("localhost/") for tag in tags):  # As Podman names them.
+            if name.startswith(f"{REPOSITORY}:") and name not in in_use:
+                with suppress(APIError):  # A container still uses it.
+                    engine.api.remove_image(name)
+                    removed.append(name)
+    return removed

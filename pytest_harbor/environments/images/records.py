@@ -6,14 +6,13 @@ import os
 import time
 from pathlib import Path
 
-from platformdirs import user_cache_path
-
 from pytest_harbor import errors
+from pytest_harbor.environments import cache
 
 
 class BuildCache:
     def __init__(self) -> None:
-        self._folder = user_cache_path("pytest-harbor") / "images"
+        self._folder = cache.root() / "images"
 
     @property
     def label(self) -> str:

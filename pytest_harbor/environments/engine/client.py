@@ -4,10 +4,9 @@ import os
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import IO, TYPE_CHECKING, Any, ClassVar
+from typing import IO, Any, ClassVar
 
 import docker
 import requests
@@ -17,14 +16,8 @@ from docker.errors import APIError, DockerException, NotFound
 from docker.utils import version_lt
 
 from pytest_harbor import limits
-from pytest_harbor.environments.docker import endpoint
+from pytest_harbor.environments.engine import endpoint, podman, ssh
 from pytest_harbor.errors import CannotRunError, ConfigError, EngineError
-
-if TYPE_CHECKING:
-    from pytest_harbor.environments.docker import podman
-
-#: On every container, network and volume of an environment, with its name as the value.
-ENVIRONMENT_LABEL = "pytest-harbor.environment"
 
 _FAULTS = (DockerException, requests.RequestException, urllib3.exceptions.HTTPError)
 _CALL_TIMEOUT_SEC = 300
@@ -45,7 +38,7 @@ def engine_faults() -> Iterator[None]:
 
 class Engine:
     #: Podman's, if this process started one.
-    _service: ClassVar["podman.Service | None"] = None
+    _service: ClassVar[podman.Service | None] = None
 
     @cached_property
     def _endpoint(self) -> dict[str, Any]:
@@ -61,8 +54,6 @@ class Engine:
             raise EngineError(f"that is no address ({error})") from None
         api.trust_env = False  # The proxy and certificates for the web are not the engine's.
         if over_ssh:
-            from pytest_harbor.environments.docker import ssh
-
             api.mount("http://", ssh.adapter(address))
         return api
 
@@ -105,6 +96,10 @@ class Engine:
         """What a user types to manage this engine's containers."""
         return "podman" if self.is_podman else "docker"
 
+    def usable_cpus(self, wanted: float | None) -> float | None:
+        """Lower a limit to the engine's own count: it refuses more, which would limit nothing."""
+        return min(wanted, self.info["NCPU"]) if wanted and wanted > 1 else wanted
+
     def check(self) -> None:
         """Make sure that an engine answers, by starting Podman's if need be."""
         try:
@@ -116,8 +111,6 @@ class Engine:
             self._start_podman(program)
 
     def _start_podman(self, program: str) -> None:
-        from pytest_harbor.environments.docker import podman
-
         try:
             Engine._service = podman.Service(program)
         except EngineError as error:
@@ -173,8 +166,6 @@ class Engine:
 
     def _command_line(self, arguments: Sequence[str]) -> list[str]:
         if "compose" not in arguments[:2] and self.is_podman:
-            from pytest_harbor.environments.docker import podman
-
             return podman.command(arguments, self._endpoint["base_url"], self._version["Version"])
         if program := shutil.which("docker"):
             return [program, *arguments]
@@ -196,22 +187,6 @@ class Engine:
             except APIError as error:
                 if "already in progress" not in str(error.explanation):
                     raise
-
-    def remove_environment(self, name: str) -> None:
-        """Remove all that carries the label of the environment `name`."""
-        ours = {"label": f"{ENVIRONMENT_LABEL}={name}"}
-        with engine_faults(), ThreadPoolExecutor() as pool:
-            containers = self.api.containers(all=True, filters=ours)
-            removals = {
-                each["Id"]: pool.submit(self.remove_container, each["Id"]) for each in containers
-            }
-            # Podman keeps a container for as long as another is in its network namespace.
-            for refused in [each for each, removal in removals.items() if removal.exception()]:
-                self.remove_container(refused)
-            for network in self.api.networks(filters=ours):
-                self.api.remove_network(network["Id"])
-            for volume in self.api.volumes(filters=ours)["Volumes"] or ():
-                self.api.remove_volume(volume["Name"], force=True)
 
 
 def _root_cause(error: BaseException) -> BaseException:

@@ -41,7 +41,7 @@ def create_networks(model: Model, env: DockerEnvironment, deadline: float) -> li
             pools += _create(f"{env.id}_{name}", network, name in pinned, env, deadline)
             network = {"name": f"{env.id}_{name}", "external": True}
         elif not network.get("external"):
-            network |= {"name": f"{env.id}_{name}", "labels": env.labels}
+            network |= {"name": f"{env.id}_{name}", "labels": env.resources.labels}
         model["networks"][name] = network
     return pools
 
@@ -49,11 +49,11 @@ def create_networks(model: Model, env: DockerEnvironment, deadline: float) -> li
 def _create(
     name: str, network: Model, is_pinned: bool, env: DockerEnvironment, deadline: float
 ) -> list[IPAMPool]:
-    networks = env.provider.networks
+    networks = env.backend.networks
     request = {
         "options": nested(network, "driver_opts"),
         "internal": bool(network.get("internal")),
-        "labels": env.labels,
+        "labels": env.resources.labels,
     }
     pools = [_pool(each) for each in nested(network, "ipam", "config") if "subnet" in each]
     if not (pools and (is_pinned or network.get("enable_ipv6"))):

@@ -9,17 +9,16 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import requests
 from docker.auth import resolve_repository_name
 
 from pytest_harbor import limits
-from pytest_harbor.environments.docker.engine import Engine, engine_faults
-from pytest_harbor.environments.docker.reaper import SWEEP_SEC, watcher
 from pytest_harbor.environments.packing import Archive
+from pytest_harbor.environments.reaper import SWEEP_SEC, watcher
 from pytest_harbor.errors import CannotRunError, EngineError
 from pytest_harbor.tasks import files
 from pytest_harbor.tasks.dockerfile import instructions
@@ -90,21 +89,6 @@ def _refuse_heredocs(options: Sequence[str], version: str) -> None:
         raise CannotRunError(
             f"{file} has a heredoc, which Podman {version} cannot build; use Podman 4.8 or newer"
         )
-
-
-def refuse_health_checks(engine: Engine, services: Mapping[str, Mapping[str, Any]]) -> None:
-    """Podman leaves them to systemd's timers. Without those, compose would wait for ever."""
-    if not engine.is_podman or engine.info["CgroupDriver"] == "systemd":
-        return
-    for name, service in services.items():
-        with engine_faults():
-            image = engine.api.inspect_image(service["image"])  # type: ignore[no-untyped-call]
-        own = service.get("healthcheck", {})
-        test = own.get("test") or (image["Config"].get("Healthcheck") or {}).get("Test")
-        if test and test != ["NONE"] and not own.get("disable"):
-            raise CannotRunError(
-                f"the service {name} has a health check, which Podman runs only under systemd"
-            )
 
 
 def followed_link(path: str, download: requests.Response) -> IO[bytes] | None:

@@ -1,0 +1,1 @@
+"""Builds, pulls and prunes images on the engine, for every provider."""
