@@ -27,6 +27,9 @@ class Effect(str, Enum):
 class Phase(str, Enum):
     """The part of a trial in which an error happened, in the order in which they run."""
 
+    #: The task, the agent and the provider are asked whether they can work together.
+    CHECKS = "checks"
+    #: The job is asked whether it may still start the trial.
     ADMISSION = "admission"
     ENVIRONMENT = "environment"
     AGENT_SETUP = "agent-setup"
