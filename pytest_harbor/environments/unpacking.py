@@ -12,7 +12,7 @@ from typing import IO
 
 from pytest_harbor import limits
 from pytest_harbor.errors import DownloadLimitError
-from pytest_harbor.masking import Secrets
+from pytest_harbor.masking import SECRETS, Secrets
 
 # What an odd name or a clash between two entries causes, unlike a full disk.
 _BAD_ENTRY = (errno.ENAMETOOLONG, errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.EILSEQ)
@@ -40,7 +40,7 @@ class Download:
     """Unpacks one file or folder as `target`, and remembers what it had to change."""
 
     target: Path
-    secrets: Secrets
+    secrets: Secrets = SECRETS
     exclude: Sequence[str] = ()
     #: Cut long files to their two ends. For logs: an artifact comes whole or not at all.
     cut: bool = False
@@ -97,14 +97,17 @@ class Download:
         too_long = self.cut and size > limits.LOG_BYTES
         self.allowance.spend(member.name, size=limits.LOG_BYTES if too_long else size)
         beyond_reach = size > 2 * limits.DOWNLOAD_BYTES
-        found = self.secrets.times_masked
-        chunks = self.secrets.mask_stream(iter(lambda: content.read(limits.MIB), b""))
+
+        def mask(piece: bytes) -> bytes:
+            if (masked := self.secrets.mask_bytes(piece)) != piece:
+                self.masked[path] = name
+            return masked
+
+        chunks = map(mask, self.secrets.regroup(iter(lambda: content.read(limits.MIB), b"")))
         with path.open("wb") as file:
             file.writelines(_both_ends(chunks, beyond_reach) if too_long else chunks)
         path.chmod(member.mode & 0o777 | 0o600)
         os.utime(path, (min(max(member.mtime, 0), 2**32),) * 2)
-        if self.secrets.times_masked > found:
-            self.masked[path] = name
         if beyond_reach:
             raise DownloadLimitError(f"{member.name} is too large even to read through")
 
