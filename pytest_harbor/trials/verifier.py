@@ -9,16 +9,25 @@ from pytest_harbor import limits
 from pytest_harbor.environments.base import TESTS, VERIFIER_LOGS, Environment
 from pytest_harbor.environments.deadline import within
 from pytest_harbor.environments.packing import Archive
-from pytest_harbor.errors import ContainerDiedError, EngineError, TaskError, VerifierTimeoutError
+from pytest_harbor.errors import (
+    ContainerDiedError,
+    EngineError,
+    TaskError,
+    VerifierInstallError,
+    VerifierTimeoutError,
+)
 from pytest_harbor.results.rewards import REWARD_FILES
 from pytest_harbor.tasks import files
 from pytest_harbor.tasks.step import Step
 from pytest_harbor.text import file_tail
 from pytest_harbor.trials.logs import take_logs
 from pytest_harbor.trials.trial import Trial
+from pytest_harbor.trials.verification.installs import Installs
 
 OUTPUT_FILE = "test-stdout.txt"
 SCRIPT = f"{TESTS}/test.sh"
+
+_PROBE_TIMEOUT_SEC = 60
 
 
 @dataclass(frozen=True)
@@ -76,16 +85,26 @@ class Verifier:
     def stage_bundled(self) -> None:
         """For an image that holds its own tests."""
         self.environment.replace_dirs({VERIFIER_LOGS: 0o777})
-        try:
-            with self.environment.open_file(SCRIPT) as (header, _):
-                runnable = header.mode & 0o555 == 0o555
-        except FileNotFoundError:
-            raise TaskError(
-                f"the verifier's own image has no {SCRIPT}, and nothing is uploaded to such an"
-                f" image. Add `COPY . {TESTS}` to the Dockerfile that builds it."
-            ) from None
-        if not runnable:
+        mode, _ = bundled_script(self.environment)
+        if mode & 0o555 != 0o555:
             self.environment.exec_as_root(f"chmod a+rx {SCRIPT}")
+
+    def check_installs(self) -> None:
+        """Raise if the run that has just missed never got as far as its tests."""
+        scripts = (path for name, path in self.test_files.items() if name.endswith(".sh"))
+        installs = Installs("\n".join(map(_start_of, scripts)))
+        if not installs.packages:
+            return
+        logs = sorted(path for path in self.logs.iterdir() if path.suffix in (".txt", ".log"))
+        if evidence := installs.failure("\n".join(map(_start_of, logs)), self._succeeds):
+            raise VerifierInstallError(
+                f"the verifier's own install failed, so it never tested the work: {evidence}."
+                f" Install what {SCRIPT} needs in the image, or give it the network. {self.output}"
+            )
+
+    def _succeeds(self, command: str) -> bool:
+        done = self.environment.exec_own(command, self.step.verifier.user, _PROBE_TIMEOUT_SEC)
+        return done.return_code == 0
 
     def run(self) -> VerifierRun:
         limit = self.trial.host.settings.scaled(self.step.verifier.timeout_sec)
@@ -120,3 +139,22 @@ class Verifier:
 
     def take_logs(self) -> None:
         take_logs(self.trial, self.environment, VERIFIER_LOGS, self.logs)
+
+
+def bundled_script(environment: Environment) -> tuple[int, bytes]:
+    """Return the mode and content of the test.sh in a verifier's own image."""
+    try:
+        with environment.open_file(SCRIPT) as (header, content):
+            return header.mode, content.read(limits.SCRIPT_BYTES) if content else b""
+    except FileNotFoundError:
+        raise TaskError(
+            f"the verifier's own image has no {SCRIPT}, and nothing is uploaded to such an"
+            f" image. Add `COPY . {TESTS}` to the Dockerfile that builds it."
+        ) from None
+
+
+def _start_of(path: Path) -> str:
+    if not path.is_file():
+        return ""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return file.read(limits.MIB)
