@@ -1,4 +1,4 @@
-"""`pytest-harbor export`."""
+"""Defines `pytest-harbor export`, which sends a job to Phoenix or a collector."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""`pytest-harbor view`."""
+"""Defines `pytest-harbor view`, which serves jobs to a browser."""
 
 from contextlib import suppress
 from pathlib import Path

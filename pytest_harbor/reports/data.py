@@ -1,16 +1,23 @@
-"""The report as JSON, for programs. docs/gates.md describes the fields."""
+"""Gives the report and the verdicts as data, for programs. docs/gates.md has the fields."""
 
 import json
 
-from pytest_harbor.reports.explanation import explain
+from pytest_harbor.reports import document
+from pytest_harbor.reports.explanation import explain, merger_notice
 from pytest_harbor.reports.figures import finite
+from pytest_harbor.results.stored_verdicts import (
+    StoredSection,
+    StoredTable,
+    StoredVerdict,
+    StoredVerdicts,
+)
 from pytest_harbor.results.summary import TrialRecord
 from pytest_harbor.scoring.baseline import Comparison
 from pytest_harbor.scoring.confidence import confidence
 from pytest_harbor.scoring.interval import Interval
 from pytest_harbor.scoring.metrics import Metric, Sample
 from pytest_harbor.scoring.scorecard import Scorecard
-from pytest_harbor.scoring.verdicts import Finding
+from pytest_harbor.scoring.verdicts import AgentVerdict
 
 Json = dict[str, object]
 
@@ -22,22 +29,53 @@ def render(card: Scorecard) -> str:
             "gate": str(verdict.gate),
             "verdict": verdict.outcome,
             "explanation": explain(card, verdict),
-            "agents": {finding.agent: _finding(finding) for finding in verdict.findings},
+            "agents": {fared.agent: _agent_verdict(fared) for fared in verdict.agents},
         }
         for verdict in card.verdicts
     ]
     report = {
+        "notice": merger_notice(summary),
         "version": 1,
+        "merged": summary.merged and summary.merged.model_dump(),
         "job": summary.job_name,
         "baseline_job": card.baseline_job and card.baseline_job.job_name,
         **summary.model_dump(
-            include={"rule", "overrides", "biased", "dropped_tasks", "dropped_agents"}
+            include={
+                "rule",
+                "overrides",
+                "biased",
+                "dropped_tasks",
+                "ignored_tasks",
+                "dropped_agents",
+            }
         ),
+        "renamed_tasks": card.renamed,
+        "missing_agents": card.missing_agents,
         "gates": gates,
         "agents": {agent: _agent(card, sample) for agent, sample in card.samples.items()},
         "comparisons": {agent: _comparison(card, each) for agent, each in card.comparisons.items()},
     }
     return json.dumps(report, indent=2, allow_nan=False)
+
+
+def stored_verdicts(card: Scorecard) -> StoredVerdicts:
+    """Return what a job keeps in `verdicts.json`: all that its summary alone cannot give."""
+    return StoredVerdicts(
+        baseline_job=card.baseline_job.job_name if card.baseline_job else None,
+        gates=[
+            StoredVerdict(gate=str(v.gate), verdict=v.outcome, explanation=explain(card, v))
+            for v in card.verdicts
+        ],
+        comparisons=[*map(stored_section, document.comparisons(card, None))],
+    )
+
+
+def stored_section(section: document.Section) -> StoredSection:
+    parts = [
+        part if isinstance(part, str) else StoredTable(header=part.header, rows=part.rows)
+        for part in section.parts
+    ]
+    return StoredSection(title=section.title, parts=parts)
 
 
 def _agent(card: Scorecard, sample: Sample) -> Json:
@@ -70,7 +108,7 @@ def _comparison(card: Scorecard, comparison: Comparison) -> Json:
         }
         for metric in (card.metrics(before, after) if comparison.shared else ())
     }
-    lists = ("worse", "better", "changed", "new", "missing")
+    lists = ("worse", "better", "changed", "new", "missing", "unaccounted")
     return {
         "baseline_agent": before.agent,
         "metrics": metrics,
@@ -78,17 +116,17 @@ def _comparison(card: Scorecard, comparison: Comparison) -> Json:
     }
 
 
-def _finding(finding: Finding) -> Json:
+def _agent_verdict(fared: AgentVerdict) -> Json:
     found: Json = {
-        "verdict": finding.outcome,
-        "value": finding.value and _interval(finding.value),
-        "tasks": {task: _interval(value) for task, value in finding.tasks.items()},
-        "unknown_trials": len(finding.unknown),
-        "unknown_baseline_trials": len(finding.unknown_in_baseline),
+        "verdict": fared.outcome,
+        "value": fared.value and _interval(fared.value),
+        "tasks": {task: _interval(value) for task, value in fared.tasks.items()},
+        "unknown_trials": len(fared.unknown),
+        "unknown_baseline_trials": len(fared.unknown_in_baseline),
     }
-    if regression := finding.regression:
+    if regression := fared.regression:
         cases = {"low": regression.at_worst, "high": regression.at_best}
-        found["p_value"] = {end: drops and drops.overall_p for end, drops in cases.items()}
+        found["p_value"] = {end: drops.overall_p for end, drops in cases.items()}
         found["detectable_drop"] = regression.detectable and finite(regression.detectable)
     return found
 

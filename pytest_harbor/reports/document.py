@@ -1,13 +1,19 @@
-"""What a report says, as headings, notes and tables. The terminal and Markdown only lay it out."""
+"""Builds a report as headings, notes and tables, which each format only lays out."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
 from math import fsum
 from typing import NamedTuple
 
-from pytest_harbor.reports.explanation import explain, headline, left_out, why_unscored
+from pytest_harbor.reports.explanation import (
+    explain,
+    headline,
+    left_out,
+    unusable_scores,
+    why_unscored,
+)
 from pytest_harbor.reports.figures import UNKNOWN, count, duration, limits, listing, span
-from pytest_harbor.results.summary import Summary, TrialRecord
+from pytest_harbor.results.summary import Summary, TrialRecord, range_text
 from pytest_harbor.scoring.baseline import Comparison
 from pytest_harbor.scoring.confidence import clopper_pearson, confidence
 from pytest_harbor.scoring.interval import Interval
@@ -15,8 +21,8 @@ from pytest_harbor.scoring.metrics import MEAN, Metric, Sample, number_keys
 from pytest_harbor.scoring.scorecard import Scorecard, pass_metrics
 
 
-class Table(NamedTuple):
-    """The first column holds names, the others figures."""
+class FigureTable(NamedTuple):
+    """Holds names in its first column, and figures in the others."""
 
     header: list[str]
     rows: list[list[str]]
@@ -26,16 +32,26 @@ class Table(NamedTuple):
 
 class Section(NamedTuple):
     title: str
-    parts: list[str | Table]
+    parts: list[str | FigureTable]
 
 
 def results(card: Scorecard, most_rows: int | None) -> list[Section]:
-    """Each agent, then each comparison. Past `most_rows`, a table keeps its worst tasks."""
-    sections = [_agent(card, sample, most_rows) for sample in card.samples.values()]
-    sections += [_comparison(card, each, most_rows) for each in card.comparisons.values()]
-    if notes := list(_job_notes(card.summary, gated=bool(card.gates))):
-        sections.append(Section(f"Job {card.summary.job_name}", [*notes]))
-    return sections
+    """Report each agent, then each comparison. Past `most_rows`, a table keeps its worst tasks."""
+    return [*agents(card, most_rows), *comparisons(card, most_rows), *notes(card, most_rows)]
+
+
+def agents(card: Scorecard, most_rows: int | None) -> list[Section]:
+    return [_agent(card, sample, most_rows) for sample in card.samples.values()]
+
+
+def comparisons(card: Scorecard, most_rows: int | None) -> list[Section]:
+    return [_comparison(card, each, most_rows) for each in card.comparisons.values()]
+
+
+def notes(card: Scorecard, most_rows: int | None) -> list[Section]:
+    summary = card.summary
+    lines = [*_job_notes(summary, gated=bool(card.gates)), *_reruns(summary, most_rows)]
+    return [Section(f"Job {summary.job_name}", [*lines])] if lines else []
 
 
 def verdicts(card: Scorecard) -> list[Section]:
@@ -52,28 +68,33 @@ def _agent(card: Scorecard, sample: Sample, most_rows: int | None) -> Section:
     if reused := sum(trial.reused for trial in trials):
         title += f", {reused} reused"
     tasks = list(sample.tasks)
-    notes = []
+    remarks = []
     if most_rows is not None and len(tasks) > most_rows:
         missed = [task for task in tasks if not all(each.passed for each in sample.tasks[task])]
         means = sample.per_task(MEAN)
         tasks = sorted(missed, key=lambda task: means[task].low)[:most_rows]
-        notes.append(
+        remarks.append(
             f"Not listed: {count(len(sample.tasks) - len(missed), 'task')} that always passed and"
             f" {len(missed) - len(tasks)} that did not. `pytest-harbor report` lists them all."
         )
     if unscored:
         causes = Counter(map(why_unscored, unscored)).most_common()
         named = listing([f"{amount} {cause}" for cause, amount in causes], 6)
-        notes.append(f"Unscored: {named}. A range spans what these could have given.")
+        remarks.append(f"Unscored: {named}. A range spans what these could have given.")
         # Under a gate these trials are xfailed, so pytest shows their errors nowhere else.
-        errors = {each.error: each for each in reversed(unscored) if each.status == "error"}
+        broken = [t for t in unscored if t.status == "error" and not t.has_unusable_score]
+        errors = {each.error: each for each in reversed(broken)}
         for first in [*errors.values()][:6] if card.gates else ():
-            notes.append(f"{first.error or 'Error'} in {first.task}: {first.reason}")
+            remarks.append(f"{first.error or 'Error'} in {first.task}: {first.reason}")
+        remarks += unusable_scores(unscored)
+    if len(sample.ranges) > 1:
+        ranges = listing([*map(range_text, sorted(sample.ranges))], 6)
+        remarks.append(f"The mean adds up scores of different ranges: {ranges}.")
     tables = [_task_table(sample, tasks)] if tasks else []
-    return Section(title, [*tables, _metric_table(card, sample), *notes])
+    return Section(title, [*tables, _metric_table(card, sample), *remarks])
 
 
-def _task_table(sample: Sample, tasks: list[str]) -> Table:
+def _task_table(sample: Sample, tasks: list[str]) -> FigureTable:
     def measured(metric: Metric) -> Callable[[str], str]:
         return lambda task: span(sample.per_task(metric)[task])
 
@@ -82,7 +103,7 @@ def _task_table(sample: Sample, tasks: list[str]) -> Table:
         "unscored": lambda task: str(sum(not trial.scored for trial in sample.tasks[task])),
         "mean": measured(MEAN),
     }
-    if sample.fewest_trials > 1 and sample.scale.is_unit:
+    if sample.fewest_trials > 1 and sample.has_unit_range:
         means = sample.per_task(MEAN)
         columns["95%"] = lambda task: limits(clopper_pearson(means[task], len(sample.tasks[task])))
     columns |= {str(metric): measured(metric) for metric in pass_metrics(sample.fewest_trials)}
@@ -93,23 +114,23 @@ def _task_table(sample: Sample, tasks: list[str]) -> Table:
             columns[title] = measured(Metric("mean", key))
     owner = _owner(sample)
     rows = [[task[len(owner) :], *(cell(task) for cell in columns.values())] for task in tasks]
-    return Table([f"{owner}*" if owner else "task", *columns], rows, ("95%", "calls", "cost"))
+    return FigureTable([f"{owner}*" if owner else "task", *columns], rows, ("95%", "calls", "cost"))
 
 
-def _metric_table(card: Scorecard, sample: Sample) -> Table:
+def _metric_table(card: Scorecard, sample: Sample) -> FigureTable:
     rows = []
     for metric in card.metrics(sample):
         intervals = confidence(sample, metric) or (None, None)
         rows.append([str(metric), span(sample.overall(metric)), *map(limits, intervals)])
     header = ["all tasks", "value", "95% these tasks", "95% similar tasks"]
-    return Table(header, rows, (header[3],))
+    return FigureTable(header, rows, (header[3],))
 
 
 def _comparison(card: Scorecard, comparison: Comparison, most_rows: int | None) -> Section:
     before, after = comparison.before, comparison.after
     source = f" in {card.baseline_job.job_name}" if card.baseline_job else ""
     shared = count(len(comparison.shared), "shared task")
-    parts: list[str | Table] = []
+    parts: list[str | FigureTable] = []
     if comparison.shared:
         rows = [
             _change_row(str(metric), before.overall(metric), after.overall(metric))
@@ -117,17 +138,19 @@ def _comparison(card: Scorecard, comparison: Comparison, most_rows: int | None) 
         ]
         unscored = [sum(not trial.scored for trial in side.trials) for side in (before, after)]
         rows.append(["unscored trials", *map(str, unscored), f"{unscored[1] - unscored[0]:+}"])
-        parts.append(Table(["metric", "before", "after", "change"], rows))
+        parts.append(FigureTable(["metric", "before", "after", "change"], rows))
     for label, tasks in ("worse", comparison.worse), ("better", comparison.better):
         rows = [
             _change_row(task, before.per_task(MEAN)[task], after.per_task(MEAN)[task])
             for task in tasks[:most_rows]
         ]
         if rows:
-            parts.append(Table([f"{label} mean", "before", "after", "change"], rows))
+            parts.append(FigureTable([f"{label} mean", "before", "after", "change"], rows))
         if len(rows) < len(tasks):
             parts.append(f"{len(tasks) - len(rows)} more got {label}.")
+    renamed = [f"{old} to {new}" for old, new in card.renamed.items() if new in after.tasks]
     for label, tasks in (
+        ("Renamed", renamed),
         ("Changed since the baseline", comparison.changed),
         ("New", comparison.new),
         ("Missing from this run", comparison.missing),
@@ -151,6 +174,20 @@ def _job_notes(summary: Summary, *, gated: bool) -> Iterator[str]:
         yield from left_out(summary)
 
 
+def _reruns(summary: Summary, most_rows: int | None) -> Iterator[str]:
+    """Say why `--harbor-reuse` ran trials again, with one line for each cause."""
+    by_cause: dict[str, list[TrialRecord]] = {}
+    for trial in (*summary.trials, *summary.test_trials):
+        if trial.rerun_because:
+            by_cause.setdefault(trial.rerun_because.rstrip("."), []).append(trial)
+    causes = sorted(by_cause.items(), key=lambda pair: -len(pair[1]))
+    for cause, trials in causes[:most_rows]:
+        tasks = listing([*dict.fromkeys(trial.task for trial in trials)], most_rows and 8)
+        yield f"Ran {count(len(trials), 'trial')} again ({tasks}): {cause}."
+    if rest := sum(len(trials) for _, trials in causes[most_rows or len(causes) :]):
+        yield f"Ran {rest} more again for other causes. `pytest-harbor report` lists them all."
+
+
 def _passes(trials: list[TrialRecord]) -> str:
     return f"{sum(trial.passed for trial in trials)}/{len(trials)}"
 
@@ -161,6 +198,6 @@ def _mean_time(trials: list[TrialRecord]) -> str:
 
 
 def _owner(sample: Sample) -> str:
-    """The `org/` that all task names start with, which is shown once to save width."""
+    """Return the `org/` that all task names start with, which is shown once to save width."""
     owners = {"".join(task.rpartition("/")[:2]) for task in sample.tasks}
     return owners.pop() if len(owners) == 1 else ""

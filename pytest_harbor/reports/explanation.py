@@ -8,7 +8,7 @@ from pytest_harbor.scoring.baseline import Comparison
 from pytest_harbor.scoring.gates import Bound, Gate
 from pytest_harbor.scoring.regression import Regression
 from pytest_harbor.scoring.scorecard import Scorecard
-from pytest_harbor.scoring.verdicts import Finding, Verdict
+from pytest_harbor.scoring.verdicts import AgentVerdict, Verdict
 
 _NAMED = 8
 _RELATIONS = {"passed": "meets", "failed": "misses", "inconclusive": "may or may not meet"}
@@ -19,34 +19,72 @@ def headline(verdict: Verdict) -> str:
 
 
 def explain(card: Scorecard, verdict: Verdict) -> list[str]:
-    """One sentence a line."""
-    lines = [] if verdict.findings else ["There were no trials."]
-    for finding in verdict.findings:
-        comparison = card.comparisons.get(finding.agent) if verdict.gate.delta else None
-        lines.append(f"{finding.agent}: {_measurement(verdict.gate, finding, comparison)}.")
-        lines += _causes(verdict.gate, finding)
-        if comparison and (apart := comparison.new + comparison.missing):
-            lines.append(f"Not in both runs, so not compared: {listing(apart, _NAMED)}.")
+    """Explain a verdict, with one point a line."""
+    lines = [] if verdict.agents else ["There were no trials."]
+    for fared in verdict.agents:
+        comparison = card.comparisons.get(fared.agent) if verdict.gate.delta else None
+        lines.append(f"{fared.agent}: {_measurement(verdict.gate, fared, comparison)}.")
+        lines += _causes(verdict.gate, fared)
+        lines += _unpaired(comparison) if comparison else []
+    if verdict.gate.delta and card.missing_agents:
+        agents = listing(card.missing_agents, _NAMED)
+        lines.append(f"Agents of the baseline that did not run, so not compared: {agents}.")
     return lines + left_out(card.summary)
 
 
 def left_out(summary: Summary) -> list[str]:
-    dropped = {"Tasks": summary.dropped_tasks, "Agents": summary.dropped_agents}
-    return [
-        f"{kind} left out: {listing(names, _NAMED)}." for kind, names in dropped.items() if names
-    ]
+    dropped = {
+        "Tasks left out": summary.dropped_tasks,
+        "Tasks that pytest was told to ignore": summary.ignored_tasks,
+        "Agents left out": summary.dropped_agents,
+    }
+    return [f"{kind}: {listing(names, _NAMED)}." for kind, names in dropped.items() if names]
+
+
+def merger_notice(summary: Summary) -> str | None:
+    """Say that several jobs were added up, since their report can be taken for a comparison."""
+    if summary.merged is None:
+        return None
+    jobs = listing(summary.merged.jobs, _NAMED)
+    if summary.merged.are_shards:
+        return f"Merged from {len(summary.merged.jobs)} shards of one run: {jobs}."
+    return (
+        f"Pooled, not compared: the trials of separate runs ({jobs}) are added up as one, even if"
+        " they ran different code. To compare two jobs, run"
+        " `pytest-harbor report NEW --baseline OLD`."
+    )
+
+
+def unusable_scores(trials: list[TrialRecord], where: str = "") -> list[str]:
+    """Name the fix for the first few tasks whose rewards gave no score."""
+    reasons = {trial.task: trial.reason for trial in trials if trial.has_unusable_score}
+    return [f"No score for {task}{where}: {why}." for task, why in islice(reasons.items(), 3)]
 
 
 def why_unscored(trial: TrialRecord) -> str:
-    """An error's class says enough, but every skip has the same class."""
+    """Name a trial's cause in short. An error's class says enough, but all skips share one."""
+    if trial.has_unusable_score:
+        return "unusable score"
     if trial.error and trial.status != "skipped":
         return trial.error
     return f"{trial.status} ({trial.reason})" if trial.reason else trial.status
 
 
-def _measurement(gate: Gate, finding: Finding, comparison: Comparison | None) -> str:
-    if finding.obstacle:
-        return finding.obstacle
+def _unpaired(comparison: Comparison) -> list[str]:
+    lines = []
+    if unaccounted := comparison.unaccounted:
+        lines.append(
+            f"Missing from this run: {listing(unaccounted, _NAMED)}. Run each, or name those that"
+            " were removed on purpose with --harbor-allow-missing=GLOB (report: --allow-missing)."
+        )
+    if apart := comparison.new + sorted(set(comparison.missing).difference(unaccounted)):
+        lines.append(f"Not in both runs, so not compared: {listing(apart, _NAMED)}.")
+    return lines
+
+
+def _measurement(gate: Gate, fared: AgentVerdict, comparison: Comparison | None) -> str:
+    if fared.obstacle:
+        return fared.obstacle
     change = ""
     if comparison:
         before, after = (
@@ -54,54 +92,55 @@ def _measurement(gate: Gate, finding: Finding, comparison: Comparison | None) ->
         )
         change = f"{gate.metric} was {before} and is {after}"
     if gate.bound is None:
-        assert finding.regression is not None
-        return f"{_regression(finding, finding.regression)}; {change}"
+        assert fared.regression is not None
+        return f"{_regression(fared, fared.regression)}; {change}"
     where = " on the worst task" if gate.each else ""
     sentence = (
-        f"{gate.subject} is {_value(gate, gate.bound, finding)}{where},"
-        f" which {_RELATIONS[finding.outcome]} {gate.bound.operator} {gate.bound.text}"
+        f"{gate.subject} is {_value(gate, gate.bound, fared)}{where},"
+        f" which {_RELATIONS[fared.outcome]} {gate.bound.operator} {gate.bound.text}"
     )
     return f"{sentence}; {change}" if change else sentence
 
 
-def _value(gate: Gate, bound: Bound, finding: Finding) -> str:
-    text = span(finding.value, [bound.number], signed=gate.delta)
+def _value(gate: Gate, bound: Bound, fared: AgentVerdict) -> str:
+    text = span(fared.value, [bound.number], signed=gate.delta)
     return text.replace(">=", "at least ").replace("<=", "at most ").replace("?", "unknown")
 
 
-def _regression(finding: Finding, regression: Regression) -> str:
-    if finding.outcome == "passed":
+def _regression(fared: AgentVerdict, regression: Regression) -> str:
+    if fared.outcome == "passed":
         return (
             f"no regression detected (a drop of {regression.detectable:.2g} in the mean would be"
             " detected 4 times in 5; smaller ones can go unseen)"
         )
-    assert regression.at_best is not None
     overall_p, overall, tasks = regression.at_best
     places = [f"overall (p = {overall_p:.2g})"] if overall else []
     places += [f"in {task} (p = {p:.2g})" for task, p in tasks.items()]
     return f"regression {listing(places, _NAMED)}"
 
 
-def _causes(gate: Gate, finding: Finding) -> list[str]:
+def _causes(gate: Gate, fared: AgentVerdict) -> list[str]:
     lines = []
-    if finding.tasks:
+    if fared.tasks:
         near = [gate.bound.number if gate.bound else 0]
         named = [
             f"{task} ({span(value, near, signed=gate.delta)})"
-            for task, value in islice(finding.tasks.items(), _NAMED)
+            for task, value in islice(fared.tasks.items(), _NAMED)
         ]
-        lines.append(f"Worst first: {listing(named, _NAMED, len(finding.tasks))}.")
-    for trials, noun in (finding.unknown, "trial"), (finding.unknown_in_baseline, "baseline trial"):
+        lines.append(f"Worst first: {listing(named, _NAMED, len(fared.tasks))}.")
+    for trials, noun in (fared.unknown, "trial"), (fared.unknown_in_baseline, "baseline trial"):
         # Where no trial has the key, naming each of them adds nothing.
-        if trials and not (finding.obstacle and all(trial.scored for trial in trials)):
+        if trials and not (fared.obstacle and all(trial.scored for trial in trials)):
             named = [f"{each.task} #{each.number} ({_gap(each, gate)})" for each in trials[:_NAMED]]
             lines.append(
                 f"Unknown in {count(len(trials), noun)}: {listing(named, _NAMED, len(trials))}."
             )
-    return lines
+    lines += unusable_scores(fared.unknown)
+    return lines + unusable_scores(fared.unknown_in_baseline, " in the baseline")
 
 
 def _gap(trial: TrialRecord, gate: Gate) -> str:
     if trial.scored:
-        return f"no {gate.metric.key}"
+        is_outside = gate.metric.key in trial.rewards
+        return f"{gate.metric.key} is out of range" if is_outside else f"no {gate.metric.key}"
     return f"unscored: {why_unscored(trial)}"

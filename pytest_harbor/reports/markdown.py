@@ -1,9 +1,10 @@
-"""The report as GitHub-flavoured Markdown."""
+"""Lays the report out as GitHub-flavoured Markdown."""
 
 import re
 
 from pytest_harbor.reports import document
-from pytest_harbor.reports.document import Table
+from pytest_harbor.reports.document import FigureTable
+from pytest_harbor.reports.explanation import merger_notice
 from pytest_harbor.reports.terminal import one_line
 from pytest_harbor.scoring.scorecard import Scorecard
 
@@ -16,15 +17,19 @@ _ADDRESS = re.compile(r"@(?=[\w-]+\.\w)|(?<!\w)@")
 
 
 def render(card: Scorecard, most_rows: int | None = None) -> str:
-    """Verdicts come first, where a page is opened."""
+    """Return the report. Verdicts come first, where a page is opened."""
     blocks = [f"## pytest-harbor: {_escape(card.summary.job_name)}"]
+    if notice := merger_notice(card.summary):
+        blocks.append(f"> {_escape(notice)}")
     for title, parts in document.verdicts(card) + document.results(card, most_rows):
         blocks.append(f"### {_escape(title)}")
-        blocks += [_table(part) if isinstance(part, Table) else _escape(part) for part in parts]
+        blocks += [
+            _table(part) if isinstance(part, FigureTable) else _escape(part) for part in parts
+        ]
     return "\n\n".join(blocks)
 
 
-def _table(table: Table) -> str:
+def _table(table: FigureTable) -> str:
     rows = [[_escape(cell) for cell in row] for row in (table.header, *table.rows)]
     rows.insert(1, [":--", *["--:"] * (len(table.header) - 1)])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)

@@ -1,10 +1,11 @@
-"""The report as plain text that fits a terminal."""
+"""Lays the report out as plain text that fits a terminal."""
 
 import unicodedata
 from collections.abc import Iterator
 
 from pytest_harbor.reports import document
-from pytest_harbor.reports.document import Table
+from pytest_harbor.reports.document import FigureTable
+from pytest_harbor.reports.explanation import merger_notice
 from pytest_harbor.scoring.scorecard import Scorecard
 from pytest_harbor.text import printable
 
@@ -15,14 +16,19 @@ _NAME_ROOM = 16
 
 
 def render(card: Scorecard, width: int, most_rows: int | None = None) -> list[str]:
-    """Verdicts come last, where the eye lands when a run ends."""
-    lines: list[str] = []
+    """Return the report's lines. Verdicts come last, where the eye lands when a run ends."""
+    notice = merger_notice(card.summary)
+    lines = ["", *_wrap(notice, width, "")] if notice else []
     for title, parts in document.results(card, most_rows) + document.verdicts(card):
         lines += ["", *_wrap(title, width, "")]
         for before, part in zip([None, *parts], parts, strict=False):
-            if isinstance(before, Table) or (before and isinstance(part, Table)):
+            if isinstance(before, FigureTable) or (before and isinstance(part, FigureTable)):
                 lines.append("")
-            lines += _table(part, width) if isinstance(part, Table) else _wrap(part, width, _INDENT)
+            lines += (
+                _table(part, width)
+                if isinstance(part, FigureTable)
+                else _wrap(part, width, _INDENT)
+            )
     return lines[1:]
 
 
@@ -31,14 +37,14 @@ def one_line(text: str) -> str:
 
 
 def columns(text: str) -> int:
-    """The cells that `text` takes on screen."""
+    """Count the cells that `text` takes on screen."""
     if text.isascii():
         return len(text)
     visible = (char for char in text if unicodedata.category(char) not in ("Mn", "Me", "Cf"))
     return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in visible)
 
 
-def _table(table: Table, width: int) -> Iterator[str]:
+def _table(table: FigureTable, width: int) -> Iterator[str]:
     name_column, *figure_columns = zip(table.header, *table.rows, strict=True)
     names = [one_line(name) for name in name_column]
     figures = {cells[0]: cells for cells in figure_columns}
@@ -61,7 +67,7 @@ def _table(table: Table, width: int) -> Iterator[str]:
 
 
 def _wrap(text: str, width: int, indent: str) -> list[str]:
-    """Like `textwrap`, which counts characters and not cells."""
+    """Wrap text by cells on screen, where `textwrap` would count characters."""
     room = max(width - len(indent) - len(_INDENT), 10)
     lines = [""]
     for word in one_line(text).split():

@@ -4,31 +4,33 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from pytest_harbor.errors import ConfigError
-from pytest_harbor.results.summary import Summary, TrialRecord
+from pytest_harbor.results.summary import MergedJobs, Summary, TrialRecord
 
 #: A trial, with the job that recorded it.
 _Recorded = tuple[Summary, TrialRecord]
 
 
 def merge(summaries: Sequence[Summary]) -> Summary:
-    """Every run of an agent counts exactly once, so the order of the jobs decides nothing."""
+    """Count every run of an agent exactly once, so that the jobs' order decides nothing."""
     first = summaries[0]
     if len(summaries) == 1:
         return first
     for other in summaries:
         if other.rule != first.rule:
             raise ConfigError(
-                f"the jobs {first.job_name} and {other.job_name} have different thresholds or"
-                " reward keys, so their passes cannot be added up. Report them one at a time."
+                f"the jobs {first.job_name} and {other.job_name} have different thresholds,"
+                " reward keys or score ranges, so their passes cannot be added up. Report them one"
+                " at a time, or judge all by one --threshold, --reward-key and --score-range."
             )
     by_task_and_agent: dict[tuple[str, str], list[_Recorded]] = defaultdict(list)
     for summary in summaries:
-        for trial in summary.trials:
+        for trial in summary.judged(first.rule).trials:
             by_task_and_agent[trial.task, trial.agent].append((summary, trial))
     trials = [trial for recorded in by_task_and_agent.values() for trial in _pooled(recorded)]
     ends = [summary.finished_at for summary in summaries if summary.finished_at]
     dropped_tasks = {task for summary in summaries for task in summary.dropped_tasks}
     dropped_agents = {agent for summary in summaries for agent in summary.dropped_agents}
+    ignored_tasks = {path for summary in summaries for path in summary.ignored_tasks}
     return Summary(
         job_name=" + ".join(dict.fromkeys(summary.job_name for summary in summaries)),
         job_id="+".join(dict.fromkeys(summary.job_id for summary in summaries)),
@@ -37,14 +39,27 @@ def merge(summaries: Sequence[Summary]) -> Summary:
         rule=first.rule,
         overrides={key: value for each in summaries for key, value in each.overrides.items()},
         dropped_tasks=sorted(dropped_tasks - {trial.task for trial in trials}),
+        ignored_tasks=sorted(ignored_tasks.difference(trial.task_path for trial in trials)),
         dropped_agents=sorted(dropped_agents - {trial.agent for trial in trials}),
         biased=any(summary.biased for summary in summaries),
         trials=trials,
+        merged=_sources(summaries),
     )
 
 
+def _sources(summaries: Sequence[Summary]) -> MergedJobs | None:
+    """Tell shards from separate runs. One job that is given twice is no merger."""
+    jobs = {summary.job_id: summary for summary in summaries}.values()
+    if len(jobs) == 1:
+        return None
+    plans = {frozenset((t.task, t.agent, t.number) for t in job.trials) for job in jobs}
+    ran = [(t.task, t.agent, t.number) for job in jobs for t in job.trials if t.status != "unrun"]
+    are_shards = len(plans) == 1 and len(ran) == len(set(ran))
+    return MergedJobs(jobs=[job.job_name for job in jobs], are_shards=are_shards)
+
+
 def _pooled(recorded: list[_Recorded]) -> list[TrialRecord]:
-    """One agent's trials of one task, numbered anew. Unrun are those that no job ran."""
+    """Number one agent's trials of one task anew. A trial is unrun only if no job ran it."""
     trials = [trial for _, trial in recorded]
     if len({trial.task_digest for trial in trials if trial.task_digest}) > 1:
         raise ConfigError(
@@ -58,7 +73,7 @@ def _pooled(recorded: list[_Recorded]) -> list[TrialRecord]:
 
 
 def _distinct_runs(recorded: list[_Recorded]) -> list[TrialRecord]:
-    """A reused or regraded trial is the same run of the agent as its source."""
+    """Keep one trial of each run: a reused or regraded trial is the same run as its source."""
     runs: dict[object, _Recorded] = {}
     for job, trial in sorted(recorded, key=lambda pair: (pair[1].reused, pair[0].job_id)):
         if trial.status == "unrun":

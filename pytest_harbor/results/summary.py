@@ -1,12 +1,16 @@
 """A job's trials, one small record each. This is `summary.json`, and all that scoring reads."""
 
+import math
+import operator
+import posixpath
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from pytest_harbor.errors import Effect, Phase, RewardTamperedError
+from pytest_harbor.errors import ConfigError, Effect, Phase
 from pytest_harbor.results.model import Stored, write_atomically
 
 Status = Literal["passed", "failed", "error", "skipped", "unrun"]
@@ -15,22 +19,79 @@ Status = Literal["passed", "failed", "error", "skipped", "unrun"]
 USAGE_KEYS = ("cost", "tokens", "tool_calls", "turns", "seconds")
 
 
+#: The lowest and the highest score.
+ScoreRange = tuple[float, float]
+UNIT_RANGE: ScoreRange = (0.0, 1.0)
+
+_DECLARE_RANGE = (
+    "declare the range with --harbor-score-range=LOW..HIGH (report: --score-range), or with"
+    " score_range under [metadata.pytest-harbor] in task.toml"
+)
+
+
+def parse_score_range(text: str, option: str) -> ScoreRange:
+    with suppress(ValueError):
+        low, high = map(float, text.split(".."))
+        if math.isfinite(high - low) and low < high and "..." not in text:
+            return low, high
+    raise ConfigError(f"{option} takes LOW..HIGH with LOW below HIGH, as in 0..100, not {text!r}")
+
+
+def range_text(score_range: ScoreRange) -> str:
+    return "{:.15g}..{:.15g}".format(*score_range)
+
+
 class PassRule(Stored):
-    """What counts as a pass."""
+    """Says which reward is a trial's score, which scores can occur, and which of them pass."""
 
     threshold: float = 1.0
     reward_key: str | None = None
     #: The range of scores that the run declares.
-    score_range: tuple[float, float] | None = None
+    score_range: ScoreRange | None = None
+
+    def range_for(self, task_range: ScoreRange | None) -> ScoreRange:
+        """Return the range that holds for a task. It is declared, never inferred from scores."""
+        return task_range or self.score_range or UNIT_RANGE
 
     def score(self, rewards: dict[str, float]) -> float | None:
+        """Pick the score among the rewards. `problem` says whether it can be used."""
         if self.reward_key is not None:
             return rewards.get(self.reward_key)
         return rewards.get("reward", min(rewards.values(), default=None))
 
+    def problem(self, rewards: dict[str, float], task_range: ScoreRange | None) -> str | None:
+        """Say why the score of a trial or of one step would mean something else, and the fix."""
+        if self.reward_key is None and "reward" not in rewards and len(rewards) > 1:
+            for key, value in rewards.items():
+                if not 0 <= value <= 1:
+                    return (
+                        f"the rewards are ambiguous: there are {len(rewards)} keys, none is chosen,"
+                        f" and {key[:60]!r} is {value:.15g}, outside 0..1. Write a 'reward' key, or"
+                        " choose one with --harbor-reward-key=KEY (report: --reward-key)"
+                    )
+        score = self.score(rewards)
+        low, high = declared = self.range_for(task_range)
+        if score is None or low <= score <= high:
+            return None
+        return (
+            f"the score {score:.15g} is outside the range {range_text(declared)}. Correct the"
+            f" verifier, or {_DECLARE_RANGE}"
+        )
+
+    def threshold_problem(self, task_range: ScoreRange | None) -> str | None:
+        """Say so if the threshold would decide a task's trials whatever they scored."""
+        low, high = declared = self.range_for(task_range)
+        if low <= self.threshold <= high:
+            return None
+        return (
+            f"the threshold {self.threshold:.15g} is outside the range of scores,"
+            f" {range_text(declared)}. Change --harbor-threshold (report: --threshold), or"
+            f" {_DECLARE_RANGE}"
+        )
+
 
 class TrialRecord(Stored):
-    """One planned trial, and what became of it."""
+    """Records one planned trial, and what became of it."""
 
     task: str
     #: The agent as it was named for the run, such as `codex@openai/gpt-5` or a variant.
@@ -39,8 +100,12 @@ class TrialRecord(Stored):
     status: Status = "unrun"
     #: None unless the status is passed or failed.
     score: float | None = None
+    #: Only the rule leaves the trial unscored, for `reason`. Another rule could score it.
+    has_unusable_score: bool = False
     #: Steps that were never reached count as 0 here.
     rewards: dict[str, float] = Field(default_factory=dict)
+    #: The rewards of each step, where `rewards` is their mean.
+    step_rewards: list[dict[str, float]] = Field(default_factory=list)
     all_steps_ran: bool = True
     #: `USAGE_KEYS` and the metrics hook's numbers. A missing key is unknown, not 0.
     numbers: dict[str, float] = Field(default_factory=dict)
@@ -51,7 +116,7 @@ class TrialRecord(Stored):
     effect: Effect | None = None
     phase: Phase | None = None
     #: The range of scores that the task declares.
-    score_range: tuple[float, float] | None = None
+    score_range: ScoreRange | None = None
     #: Seconds from start to result.
     duration: float | None = None
     task_digest: str | None = None
@@ -67,10 +132,22 @@ class TrialRecord(Stored):
     #: Why `--harbor-reuse` ran the trial again.
     rerun_because: str | None = None
 
+    @model_validator(mode="after")
+    def _migrate_tampered(self) -> "TrialRecord":
+        """Drop the forged rewards that version 0.1.0 stored, so that no rule can score them."""
+        if self.error == "RewardTamperedError" and self.rewards:
+            self.rewards, self.score, self.status = {}, 0.0, "failed"
+        return self
+
     @property
     def file(self) -> str:
-        """The node id's file, from the rootdir: for a collected trial, its `task.toml`."""
+        """Return the node id's file, from the rootdir: for a collected trial, its `task.toml`."""
         return str(self.node_id).partition("::")[0]
+
+    @property
+    def task_path(self) -> str | None:
+        """Return the folder of a collected trial's task, from the rootdir."""
+        return posixpath.dirname(self.file) if self.node_id else None
 
     @property
     def scored(self) -> bool:
@@ -81,22 +158,45 @@ class TrialRecord(Stored):
         return self.status == "passed"
 
     def judged(self, rule: PassRule) -> "TrialRecord":
-        """This trial with the score and status that `rule` gives its rewards."""
-        if not self.rewards:
+        """Return this trial with the score and status that `rule` gives its rewards."""
+        if not self.rewards or self.effect not in (None, Effect.SCORED):
             return self
-        if self.error == RewardTamperedError.__name__:
-            return self.model_copy(update={"score": 0.0, "status": "failed"})
-        score = rule.score(self.rewards)
-        if score is None:
+        score, problem = rule.score(self.rewards), self._problem(rule)
+        if score is None or problem:
+            score, status, reason = None, "error", problem
+        else:
+            status = "passed" if score >= rule.threshold and self.all_steps_ran else "failed"
+            # An error's line stays, but not what another rule objected to.
+            reason = self.reason if self.error and not self.has_unusable_score else None
+        update = {
+            "score": score,
+            "status": status,
+            "reason": reason,
+            "has_unusable_score": score is None,
+        }
+        return self if update.items() <= vars(self).items() else self.model_copy(update=update)
+
+    def _problem(self, rule: PassRule) -> str | None:
+        if rule.score(self.rewards) is None:
             keys = ", ".join(self.rewards)
-            reason = f"--harbor-reward-key is {rule.reward_key!r}, but the rewards are: {keys}"
-            return self.model_copy(update={"score": None, "status": "error", "reason": reason})
-        passed = score >= rule.threshold and self.all_steps_ran
-        return self.model_copy(update={"score": score, "status": "passed" if passed else "failed"})
+            return f"--harbor-reward-key is {rule.reward_key!r}, but the rewards are: {keys}"
+        for number, rewards in enumerate(self.step_rewards, 1):
+            if problem := rule.problem(rewards, self.score_range):
+                return f"in step {number}, {problem}"
+        problem = rule.problem(self.rewards, self.score_range)
+        return problem or rule.threshold_problem(self.score_range)
+
+
+class MergedJobs(Stored):
+    """Names the jobs that a summary was merged from."""
+
+    jobs: list[str]
+    #: They have one plan, and no trial of it ran in two of them.
+    are_shards: bool
 
 
 class Summary(Stored):
-    """Every planned trial of a job. `plan.json` is the summary before anything has run."""
+    """Lists every planned trial of a job. `plan.json` is the summary before anything has run."""
 
     version: Literal[1] = 1
     job_name: str
@@ -116,30 +216,24 @@ class Summary(Stored):
     trials: list[TrialRecord]
     #: The trials of users' own tests, which stay out of tables, gates and baselines.
     test_trials: list[TrialRecord] = Field(default_factory=list)
+    merged: MergedJobs | None = Field(default=None, exclude=True)
 
     def judged(self, rule: PassRule) -> "Summary":
-        if rule == self.rule:
-            return self
+        """Judge every trial by `rule`, even the job's own: version 0.1.0 checked no range."""
         trials = [trial.judged(rule) for trial in self.trials]
+        if rule == self.rule and all(map(operator.is_, trials, self.trials)):
+            return self
         return self.model_copy(update={"rule": rule, "trials": trials})
 
-    def named_like(self, other: "Summary") -> "Summary":
-        """With the name that `other` gives a task in the same place, if neither has both names.
-
-        A task loses its name to a mistake in its task.toml, or to a new task of the same name.
-        """
-        ours, theirs = ({trial.task for trial in each.trials} for each in (self, other))
-        by_file = {t.file: t.task for t in other.trials if t.node_id and t.task not in ours}
-        trials = [
-            trial.model_copy(update={"task": by_file[trial.file]})
-            if trial.task not in theirs and trial.file in by_file
-            else trial
-            for trial in self.trials
-        ]
-        return self.model_copy(update={"trials": trials})
+    def check_threshold(self) -> None:
+        """Raise ConfigError if the threshold leaves no planned trial a chance to be scored."""
+        ranges = dict.fromkeys(trial.score_range for trial in (*self.trials, *self.test_trials))
+        problems = [self.rule.threshold_problem(each) for each in ranges]
+        if problems and all(problems):
+            raise ConfigError(f"{problems[0]}.")
 
     def write(self, path: Path) -> None:
-        """One line a trial, so that a committed baseline stays small and its diffs readable."""
+        """Write one line a trial, so that a committed baseline stays small and diffs well."""
         lists = {"trials": self.trials, "test_trials": self.test_trials}
         parts = [self.model_dump_json(exclude=set(lists)).removesuffix("}")]
         for key, trials in lists.items():

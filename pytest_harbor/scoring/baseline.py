@@ -1,19 +1,24 @@
 """Pairs a run's agents and tasks with those of its baseline."""
 
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
+from fnmatch import fnmatchcase
 
 from pytest_harbor.errors import ConfigError
+from pytest_harbor.results.summary import Summary, TrialRecord
 from pytest_harbor.scoring.interval import Interval
 from pytest_harbor.scoring.metrics import MEAN, Metric, Sample
 
 
 class Comparison:
-    """One agent against its baseline agent. `before` and `after` hold only the shared tasks."""
+    """Sets one agent against its baseline agent. `before` and `after` hold the shared tasks."""
 
-    def __init__(self, baseline: Sample, current: Sample) -> None:
+    def __init__(self, baseline: Sample, current: Sample, excused: Collection[str] = ()) -> None:
         self.shared = [task for task in current.tasks if task in baseline.tasks]
         self.new = [task for task in current.tasks if task not in baseline.tasks]
         self.missing = [task for task in baseline.tasks if task not in current.tasks]
+        #: The missing tasks that nobody left out on purpose. Any of them may have regressed.
+        self.unaccounted = [task for task in self.missing if task not in excused]
         #: Such a task may be one of the missing, whose name could not be read.
         self.new_and_unscored = [
             task for task in self.new if not any(trial.scored for trial in current.tasks[task])
@@ -22,6 +27,9 @@ class Comparison:
         self.after = current.only(self.shared)
         self.changed = [task for task in self.shared if self._was_edited(task)]
         self._changes: dict[Metric, dict[str, Interval]] = {}
+
+    def normalised(self) -> "Comparison":
+        return Comparison(self.before.normalised(), self.after.normalised())
 
     def per_task(self, metric: Metric) -> dict[str, Interval]:
         if metric not in self._changes:
@@ -34,7 +42,7 @@ class Comparison:
 
     @property
     def worse(self) -> list[str]:
-        """Tasks whose mean fell whatever their unscored trials would give, furthest first."""
+        """List the tasks whose mean fell whatever unscored trials would give, furthest first."""
         drops = {task: change.high for task, change in self.per_task(MEAN).items()}
         return sorted((task for task in drops if drops[task] < 0), key=drops.__getitem__)
 
@@ -48,8 +56,65 @@ class Comparison:
         return len({trial.task_digest for trial in trials if trial.task_digest}) > 1
 
 
+def renamed_tasks(baseline: Summary, run: Summary) -> dict[str, str]:
+    """Map the baseline's names that the run lacks to its new ones, by digest and then by path.
+
+    A task keeps its digest when it moves. It keeps its path when it loses its name to a mistake
+    in its task.toml, or to a new task of the same name.
+    """
+    old_names = {trial.task for trial in baseline.trials}
+    run_names = {trial.task for trial in run.trials}.union(run.dropped_tasks)
+    renamed: dict[str, str] = {}
+    identities: list[Callable[[TrialRecord], str | None]]
+    identities = [lambda trial: trial.task_digest, lambda trial: trial.node_id and trial.file]
+    for identity in identities:
+        old = _sole_holders(baseline, run_names.union(renamed), identity)
+        new = _sole_holders(run, old_names.union(renamed.values()), identity)
+        renamed |= {task: new[key] for key, task in old.items() if key in new}
+    return renamed
+
+
+def _sole_holders(
+    job: Summary, paired: Collection[str], identity: Callable[[TrialRecord], str | None]
+) -> dict[str, str]:
+    """Map identities to unpaired tasks, where no two share one and no task has two."""
+    unpaired = (trial for trial in job.trials if trial.task not in paired)
+    pairs = dict.fromkeys((key, trial.task) for trial in unpaired if (key := identity(trial)))
+    keys, tasks = Counter(key for key, _ in pairs), Counter(task for _, task in pairs)
+    return {key: task for key, task in pairs if keys[key] == tasks[task] == 1}
+
+
+def aligned(baseline: Summary, run: Summary, renamed: dict[str, str]) -> Summary:
+    """Return the baseline with the run's task names, judged by the run's rule.
+
+    A task that has declared its range since then gives it to trials that need one to be scored.
+    """
+    baseline = baseline.judged(run.rule)
+    declared = {trial.task: trial.score_range for trial in run.trials if trial.score_range}
+    lacking = {t.task for t in baseline.trials if t.has_unusable_score and not t.score_range}
+    trials = []
+    for trial in baseline.trials:
+        name = renamed.get(trial.task, trial.task)
+        score_range = declared.get(name) if trial.task in lacking else trial.score_range
+        if (name, score_range) != (trial.task, trial.score_range):
+            trial = trial.model_copy(update={"task": name, "score_range": score_range})
+        trials.append(trial.judged(run.rule))
+    return baseline.model_copy(update={"trials": trials})
+
+
+def matching_tasks(job: Summary, globs: Iterable[str]) -> set[str]:
+    """Find the tasks whose name, with or without its `org/`, or whose folder matches a glob."""
+    patterns = [glob.removeprefix("./").rstrip("/") for glob in globs]
+    return {
+        task
+        for task, path in {(trial.task, trial.task_path) for trial in job.trials}
+        for name in (task, task.rpartition("/")[2], path or task)
+        if any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
+    }
+
+
 def pair_with_job(agents: Collection[str], baseline_agents: Collection[str]) -> dict[str, str]:
-    """Each agent with the baseline's agent of the same name, else with its only agent."""
+    """Pair each agent with the baseline's agent of the same name, else with its only agent."""
     only = next(iter(baseline_agents)) if len(baseline_agents) == 1 else None
     pairs = {}
     for agent in agents:
@@ -65,7 +130,7 @@ def pair_with_job(agents: Collection[str], baseline_agents: Collection[str]) -> 
 
 
 def pair_with_agent(agents: Collection[str], name: str) -> dict[str, str]:
-    """Every other agent of a run with the one called `name`, or `name@MODEL` if only one is."""
+    """Pair every other agent with the one called `name`, or `name@MODEL` if only one is."""
     matches = [name] if name in agents else [a for a in agents if a.partition("@")[0] == name]
     if len(matches) != 1:
         raise ConfigError(

@@ -1,4 +1,4 @@
-"""95% intervals that hold for few trials, by Clopper and Pearson's method."""
+"""Computes 95% intervals that hold for few trials, by Clopper and Pearson's method."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -22,8 +22,8 @@ class Confidence(NamedTuple):
 
 
 def confidence(sample: Sample, metric: Metric) -> Confidence | None:
-    """None unless the metric is known to lie in 0..1, without which few trials bound nothing."""
-    if not (metric.counts_passes or (metric == MEAN and sample.scale.is_unit)):
+    """Return both intervals, or None unless the metric is a share, between 0 and 1."""
+    if not (metric.counts_passes or (metric == MEAN and sample.has_unit_range)):
         return None
     value = sample.overall(metric)
     draws = _effective_draws(len(trials) // metric.k for trials in sample.tasks.values())
@@ -31,20 +31,20 @@ def confidence(sample: Sample, metric: Metric) -> Confidence | None:
 
 
 def clopper_pearson(share: Interval, draws: int) -> Interval:
-    """Partial credit and unknown trials are rounded against each end, which only widens it."""
+    """Bound a share. Partial credit and unknown trials are rounded against each end."""
     successes, failures = floor(share.low * draws), draws - ceil(share.high * draws)
     return Interval(_lower_limit(successes, draws), 1 - _lower_limit(failures, draws))
 
 
 def _effective_draws(draws_per_task: Iterable[int]) -> int:
-    """The number of equally weighted draws whose mean is as noisy as the mean over tasks."""
+    """Count the equally weighted draws whose mean is as noisy as the mean over tasks."""
     tasks = Counter(draws_per_task)
     return floor(tasks.total() ** 2 / sum(Fraction(count, n) for n, count in tasks.items()))
 
 
 @lru_cache(maxsize=4096)
 def _lower_limit(successes: int, draws: int) -> Fraction:
-    """The greatest chance, in steps of 0.0001, at which so many successes are still rare."""
+    """Find the greatest chance, in steps of 0.0001, at which so many successes are still rare."""
     low, high = 0, ceil(_STEPS * successes / draws)
     while high - low > 1:
         middle = (low + high) // 2
@@ -56,7 +56,7 @@ def _lower_limit(successes: int, draws: int) -> Fraction:
 
 
 def _at_least(successes: int, draws: int, chance: float) -> float:
-    """The binomial tail, for `successes` above the mean, where its terms only shrink."""
+    """Sum the binomial tail, for `successes` above the mean, where its terms only shrink."""
     ways = lgamma(draws + 1) - lgamma(successes + 1) - lgamma(draws - successes + 1)
     term = exp(ways + successes * log(chance) + (draws - successes) * log(1 - chance))
     total = 0.0

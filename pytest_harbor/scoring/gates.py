@@ -1,16 +1,15 @@
-"""The grammar of gates: `[each] METRIC OP NUMBER`, or `no-regression`."""
+"""Parses gates: `[each] METRIC OP NUMBER`, or `no-regression`."""
 
 import operator
 import re
 from collections.abc import Iterable
 from fractions import Fraction
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from pytest_harbor.errors import ConfigError
+from pytest_harbor.results.stored_verdicts import Outcome
 from pytest_harbor.scoring.interval import End, Interval
 from pytest_harbor.scoring.metrics import MEAN, Metric
-
-Outcome = Literal["passed", "failed", "inconclusive"]
 
 _OPERATORS = {
     ">=": operator.ge,
@@ -32,7 +31,7 @@ class Bound(NamedTuple):
     text: str
 
     def judge(self, value: Interval) -> Outcome:
-        """Passed if all of `value` is within the bound, failed if none of it is."""
+        """Pass `value` if all of it is within the bound, and fail it if none is."""
         holds = _OPERATORS[self.operator]
         low, high = holds(value.low, self.number), holds(value.high, self.number)
         if low and high:
@@ -40,7 +39,7 @@ class Bound(NamedTuple):
         return "inconclusive" if low or high or value.low < self.number < value.high else "failed"
 
     def shortfall(self, value: Interval) -> End:
-        """Orders values from the safest to the worst."""
+        """Return a key that orders values from the safest to the worst."""
         if self.operator == "==":
             return max(self.number - value.low, value.high - self.number)
         return -value.low if self.operator.startswith(">") else value.high

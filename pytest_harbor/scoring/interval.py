@@ -1,4 +1,4 @@
-"""Exact numbers, and the range that a number can have when evidence is missing."""
+"""Computes with exact numbers, and with the ranges that missing evidence leaves."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -14,7 +14,7 @@ End = Fraction | float
 
 @lru_cache(maxsize=4096)
 def exact(value: float) -> End:
-    """The decimal that was written, not its binary neighbour: 0.7 - 0.8 is then -0.1."""
+    """Return the decimal that was written, not its binary neighbour: 0.7 - 0.8 is then -0.1."""
     return value if isinf(value) else Fraction(Decimal(repr(value)))
 
 

@@ -1,13 +1,19 @@
-"""What can be measured of one agent's trials: for each task, then over the tasks."""
+"""Measures one agent's trials: for each task, then over the tasks."""
 
 from collections.abc import Iterable
 from fractions import Fraction
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from math import comb, inf
 from typing import Literal, NamedTuple
 
-from pytest_harbor.errors import RewardTamperedError
-from pytest_harbor.results.summary import USAGE_KEYS, Summary, TrialRecord
+from pytest_harbor.results.summary import (
+    UNIT_RANGE,
+    USAGE_KEYS,
+    PassRule,
+    ScoreRange,
+    Summary,
+    TrialRecord,
+)
 from pytest_harbor.scoring.interval import Interval, add_up, exact
 
 
@@ -31,43 +37,56 @@ MEAN = Metric("mean")
 
 
 class Scale(NamedTuple):
-    """What a run and its baseline show of the values that a missing number could have."""
+    """Reads a trial's numbers, and gives a missing one all the values that it could have."""
 
-    lowest_score: float
-    highest_score: float
+    rule: PassRule
+    #: The keys of the reward files in the run and its baseline.
     reward_keys: frozenset[str]
+    #: Scores are read as shares of their range, from 0 to 1.
+    normalised: bool = False
 
     @classmethod
-    def of(cls, *summaries: Summary) -> "Scale":
-        """Scores span 0..1, but have no known end where a score or the threshold leaves that."""
-        trials = [trial for summary in summaries for trial in summary.trials]
-        seen = [trial.score for trial in trials if trial.score is not None]
-        seen += [summary.rule.threshold for summary in summaries]
-        keys = frozenset(key for trial in trials for key in trial.rewards)
-        return cls(-inf if min(seen) < 0 else 0.0, inf if max(seen) > 1 else 1.0, keys)
+    def of(cls, run: Summary, baseline: Summary | None) -> "Scale":
+        trials = [*run.trials, *(baseline.trials if baseline else ())]
+        return cls(run.rule, frozenset(key for trial in trials for key in trial.rewards))
 
-    @property
-    def is_unit(self) -> bool:
-        return (self.lowest_score, self.highest_score) == (0, 1)
+    def is_score(self, key: str | None) -> bool:
+        """Tell whether the declared range of scores holds for a metric's key."""
+        return key is None or (key in self.reward_keys and key in ("reward", self.rule.reward_key))
+
+    def range_of(self, trial: TrialRecord) -> ScoreRange:
+        return UNIT_RANGE if self.normalised else self.rule.range_for(trial.score_range)
 
     def span(self, trial: TrialRecord, key: str | None) -> tuple[float, float]:
-        """The least and the most that a trial's score, or its `key`, can be."""
-        if key is None:
-            score = trial.score
-            return (self.lowest_score, self.highest_score) if score is None else (score, score)
+        """Return the least and the most that a trial's score, or its `key`, can be."""
         is_reward = key in self.reward_keys
-        value = (trial.rewards if is_reward else trial.numbers).get(key)
-        forged = is_reward and trial.error == RewardTamperedError.__name__
-        if value is not None and trial.scored and not forged:
+        source = trial.rewards if is_reward else trial.numbers
+        value = trial.score if key is None else source.get(key)
+        if self.is_score(key):
+            return self._score_span(trial, value if trial.scored else None)
+        if value is not None and trial.scored:
             return value, value
         if key in USAGE_KEYS and not is_reward:
             # A trial that broke off would have used at least what it did.
             return value or 0.0, inf
         return -inf, inf
 
+    def _score_span(self, trial: TrialRecord, value: float | None) -> tuple[float, float]:
+        if value is None:
+            return self.range_of(trial)
+        low, high = self.rule.range_for(trial.score_range)
+        if value != trial.score and not low <= value <= high:
+            # This is `reward` beside another chosen key, on a scale that nobody declared.
+            return -inf, inf
+        if self.normalised:
+            value = float(
+                (Fraction(exact(value)) - exact(low)) / (Fraction(exact(high)) - exact(low))
+            )
+        return value, value
+
 
 class Sample:
-    """One agent's trials, by task."""
+    """Holds one agent's trials, by task."""
 
     def __init__(self, agent: str, trials: list[TrialRecord], scale: Scale) -> None:
         self.agent = agent
@@ -81,6 +100,17 @@ class Sample:
     @property
     def fewest_trials(self) -> int:
         return min(map(len, self.tasks.values()))
+
+    @cached_property
+    def ranges(self) -> set[ScoreRange]:
+        return set(map(self.scale.range_of, self.trials))
+
+    @property
+    def has_unit_range(self) -> bool:
+        return self.ranges == {UNIT_RANGE}
+
+    def normalised(self) -> "Sample":
+        return Sample(self.agent, self.trials, self.scale._replace(normalised=True))
 
     def only(self, tasks: list[str]) -> "Sample":
         if len(tasks) == len(self.tasks):
@@ -102,11 +132,11 @@ class Sample:
         return add_up(spans, average=metric.kind != "sum")
 
     def overall(self, metric: Metric) -> Interval:
-        """The mean over the tasks, so that each weighs the same. A sum is the total."""
+        """Return the mean over the tasks, so that each weighs the same. A sum is the total."""
         return add_up(self.per_task(metric).values(), average=metric.kind != "sum")
 
     def lacking(self, metric: Metric) -> list[TrialRecord]:
-        """The trials whose part in `metric` is not known."""
+        """Return the trials whose part in `metric` is not known."""
         spans = ((trial, self.scale.span(trial, metric.key)) for trial in self.trials)
         return [trial for trial, (low, high) in spans if low != high]
 
@@ -119,7 +149,7 @@ def samples_of(summary: Summary, scale: Scale) -> dict[str, Sample]:
 
 
 def number_keys(trials: Iterable[TrialRecord]) -> list[str]:
-    """The usage keys that any trial has, then the hook's."""
+    """List the usage keys that any trial has, then the hook's."""
     keys = {key for trial in trials for key in trial.numbers}
     return [key for key in USAGE_KEYS if key in keys] + sorted(keys.difference(USAGE_KEYS))
 
@@ -131,7 +161,7 @@ def _exactly(low: float, high: float) -> Interval:
 
 @lru_cache(maxsize=4096)
 def _pass_chance(metric: Metric, trials: int, passed: int, failed: int) -> Interval:
-    """The share of the ways to pick k trials in which any passes (pass@k) or all do (pass^k)."""
+    """Return the share of all picks of k trials in which any passes (@k) or all do (^k)."""
 
     def chance(passes: int) -> Fraction:
         ways = comb(trials, metric.k)

@@ -1,4 +1,4 @@
-"""A one-sided permutation test that shuffles trials only within their task."""
+"""Runs a one-sided permutation test that shuffles trials only within their task."""
 
 from collections.abc import Sequence
 from math import comb, copysign, erfc, fsum, gcd, prod, sqrt
@@ -12,26 +12,26 @@ EXACT_WORK = 2e9
 
 
 class Scores(NamedTuple):
-    """One task's scores in the baseline and in this run."""
+    """Holds one task's scores in the baseline and in this run."""
 
     before: Sequence[float]
     after: Sequence[float]
 
     @property
     def weight(self) -> float:
-        """How far `mean(after) - mean(before)` moves when one point of score changes sides."""
+        """Say how far `mean(after) - mean(before)` moves when one point changes sides."""
         return 1 / len(self.before) + 1 / len(self.after)
 
 
 class _Urn(NamedTuple):
-    """A task's scores as whole numbers from 0 up. The first `drawn` are the observed draw."""
+    """Holds a task's scores as whole numbers from 0 up. The first `drawn` are the observed draw."""
 
     values: list[int]
     drawn: int
 
 
 def p_value(tasks: Sequence[Scores], work: float = EXACT_WORK) -> float:
-    """The chance of a drop at least this large in the mean over tasks, if nothing changed."""
+    """Return the chance that the mean over tasks drops this far or more if nothing changed."""
     urns = _urns(tasks)
     if not urns:
         return 1.0
@@ -64,7 +64,7 @@ def _urns(tasks: Sequence[Scores]) -> list[_Urn]:
 
 
 def _count(urns: list[_Urn], observed: int) -> float:
-    """The exact share of all draws whose total is at most `observed`.
+    """Count the exact share of all draws whose total is at most `observed`.
 
     One big integer holds a whole table: its digit `t`, of `width` bits, is the number of draws
     with total `t`. Drawing a value is then a shift, and joining two tables an addition.
@@ -84,7 +84,7 @@ def _count(urns: list[_Urn], observed: int) -> float:
 
 
 def _approximate(urns: list[_Urn], observed: int) -> float:
-    """From the exact mean, variance and skew of the total: the larger of two tail estimates."""
+    """Return the larger of two tail estimates from the total's exact mean, variance and skew."""
     mean = variance = third = 0.0
     for values, drawn in urns:
         size = len(values)

@@ -1,8 +1,8 @@
-"""The `no-regression` gate: did scores drop by more than chance explains?"""
+"""Tests for the `no-regression` gate whether scores dropped by more than chance explains."""
 
 from collections.abc import Collection, Mapping
 from itertools import accumulate
-from math import comb, isinf, sqrt
+from math import comb, sqrt
 from operator import mul
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ _Size = tuple[int, int]
 
 
 class Drops(NamedTuple):
-    """What the tests find in one complete set of scores."""
+    """Holds what the tests find in one complete set of scores."""
 
     overall_p: float
     overall: bool
@@ -32,19 +32,17 @@ class Drops(NamedTuple):
 
 
 class Regression(NamedTuple):
-    #: With every unscored trial counted for this run, and against it. None if a score has no
-    #: known limit, so that no such case exists.
-    at_best: Drops | None
-    at_worst: Drops | None
+    #: With every unscored trial counted for this run, and against it.
+    at_best: Drops
+    at_worst: Drops
     #: The drop in the mean that would be found four times in five. None if none could be found.
     detectable: float | None
 
 
 def look_for_regression(comparison: Comparison) -> Regression:
     best, worst = _scores(comparison, favour=True), _scores(comparison, favour=False)
-    at_best = at_worst = find_drops(best) if best else None
-    if worst != best:
-        at_worst = find_drops(worst) if worst else None
+    at_best = find_drops(best)
+    at_worst = at_best if worst == best else find_drops(worst)
     return Regression(at_best, at_worst, _detectable_drop(comparison))
 
 
@@ -56,7 +54,7 @@ def find_drops(tasks: Mapping[str, Scores]) -> Drops:
 
 
 def _overall_level(sizes: Collection[_Size]) -> float:
-    """Half goes to the tasks' own tests, unless they have too few trials ever to use it."""
+    """Leave half of the level to the tasks' own tests, if they have trials enough to use it."""
     first_bar = _ALARMS / 2 / len(sizes)
     usable = len(sizes) > 1 and any(_orders(size) > 1 / first_bar for size in set(sizes))
     return _ALARMS / 2 if usable else _ALARMS
@@ -77,26 +75,24 @@ def _holm(tasks: Mapping[str, Scores], level: float) -> dict[str, float]:
     return dropped
 
 
-def _scores(comparison: Comparison, *, favour: bool) -> dict[str, Scores] | None:
+def _scores(comparison: Comparison, *, favour: bool) -> dict[str, Scores]:
     span = comparison.after.scale.span
     before_end, after_end = (0, 1) if favour else (1, 0)
     tasks = {}
     for task in comparison.shared:
         before = [span(trial, None)[before_end] for trial in comparison.before.tasks[task]]
         after = [span(trial, None)[after_end] for trial in comparison.after.tasks[task]]
-        if any(map(isinf, before + after)):
-            return None
         tasks[task] = Scores(before, after)
     return tasks
 
 
 def _orders(size: _Size) -> int:
-    """The ways to deal a task's trials to the two runs. No p-value is below one over this."""
+    """Count the ways to deal a task's trials to the two runs. No p-value is below one over this."""
     return comb(sum(size), size[0])
 
 
 def _detectable_drop(comparison: Comparison) -> float | None:
-    """Assumes the noisiest scores there can be, since a few equal ones do not prove calm."""
+    """Estimate the drop for the noisiest scores, since a few equal ones do not prove calm."""
     before, after = comparison.before, comparison.after
     sizes = [(len(before.tasks[task]), len(after.tasks[task])) for task in comparison.shared]
     level = _overall_level(sizes)
@@ -105,5 +101,4 @@ def _detectable_drop(comparison: Comparison) -> float | None:
     weights = [1 / m + 1 / n for m, n in sizes]
     # The second term allows for the steps in which a mean of few trials moves.
     share = (_DETECTION_Z[level] * sqrt(sum(weights)) / 2 + max(weights)) / len(sizes)
-    scores = [0, 1, *(each.score or 0 for each in (*before.trials, *after.trials))]
-    return min(share, 1) * (max(scores) - min(scores))
+    return min(share, 1) * max(high - low for low, high in before.ranges | after.ranges)

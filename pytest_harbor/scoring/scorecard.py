@@ -1,11 +1,18 @@
-"""Everything that is known of a job: the one object that each report is a view of."""
+"""Holds everything that is known of a job: the one object that each report is a view of."""
 
 from collections.abc import Iterable
 from functools import cached_property
 
 from pytest_harbor.errors import ConfigError
 from pytest_harbor.results.summary import Summary
-from pytest_harbor.scoring.baseline import Comparison, pair_with_agent, pair_with_job
+from pytest_harbor.scoring.baseline import (
+    Comparison,
+    aligned,
+    matching_tasks,
+    pair_with_agent,
+    pair_with_job,
+    renamed_tasks,
+)
 from pytest_harbor.scoring.gates import Gate
 from pytest_harbor.scoring.metrics import MEAN, Metric, Sample, Scale, number_keys, samples_of
 from pytest_harbor.scoring.verdicts import Verdict, judge
@@ -29,7 +36,7 @@ def check_baseline(gates: Iterable[Gate], baseline: Baseline | None) -> None:
 
 
 class Scorecard:
-    """Making one raises ConfigError if the gates or the baseline do not fit the job's plan."""
+    """Judges a job. Making one raises ConfigError if the gates or the baseline do not fit it."""
 
     def __init__(
         self,
@@ -38,15 +45,18 @@ class Scorecard:
         baseline: Baseline | None = None,
         allow_missing: Iterable[str] = (),
     ) -> None:
-        self.summary = summary
+        self.summary = summary = summary.judged(summary.rule)
         self.gates = list(gates)
         check_baseline(self.gates, baseline)
         if self.gates:
             _refuse_biased(summary, "gated")
         self.baseline_job: Summary | None = None
+        #: The baseline's names of tasks, with the names that they have now.
+        self.renamed: dict[str, str] = {}
         if isinstance(baseline, Summary):
-            self.baseline_job = baseline.judged(summary.rule).named_like(summary)
-        scale = Scale.of(summary, self.baseline_job or summary)
+            self.renamed = renamed_tasks(baseline, summary)
+            self.baseline_job = aligned(baseline, summary, self.renamed)
+        scale = Scale.of(summary, self.baseline_job)
         self.samples = samples_of(summary, scale)
         partners = samples_of(self.baseline_job, scale) if self.baseline_job else self.samples
         if baseline is None or not self.samples:
@@ -55,13 +65,22 @@ class Scorecard:
             pairs = pair_with_agent(self.samples, baseline)
         else:
             pairs = pair_with_job(self.samples, partners)
+        excused = matching_tasks(self.baseline_job or summary, allow_missing)
+        excused.update(summary.dropped_tasks)
         self.comparisons = {
-            agent: Comparison(partners[partner], self.samples[agent])
+            agent: Comparison(partners[partner], self.samples[agent], excused)
             for agent, partner in pairs.items()
         }
+        #: The baseline's agents that no agent of this run is compared with.
+        self.missing_agents = [a for a in partners if self.baseline_job and a not in pairs.values()]
         #: Every agent but a baseline agent.
         self._gated = [self.samples[agent] for agent in pairs or self.samples]
-        self._check_trial_counts()
+        # A plan has no digests, so tasks that it does not share yet may still pair as renamed.
+        baselines = [
+            each.before if each.shared else partners[pairs[agent]]
+            for agent, each in self.comparisons.items()
+        ]
+        self._check_trial_counts(baselines)
 
     @cached_property
     def verdicts(self) -> list[Verdict]:
@@ -76,7 +95,7 @@ class Scorecard:
         return all(verdict.outcome == "passed" for verdict in self.verdicts)
 
     def metrics(self, *samples: Sample) -> list[Metric]:
-        """The metrics worth showing side by side for these samples, the gates' among them."""
+        """List the metrics worth showing side by side for these samples, the gates' among them."""
         most = min(sample.fewest_trials for sample in samples)
         keys = number_keys(trial for sample in samples for trial in sample.trials)
         metrics = [MEAN, Metric("pass@"), *pass_metrics(most)]
@@ -86,8 +105,7 @@ class Scorecard:
         metrics += [gate.metric for gate in self.gates if gate.metric.k <= most]
         return list(dict.fromkeys(metrics))
 
-    def _check_trial_counts(self) -> None:
-        baselines = [each.before for each in self.comparisons.values() if each.shared]
+    def _check_trial_counts(self, baselines: list[Sample]) -> None:
         for gate in self.gates:
             sides = [(sample, "") for sample in self._gated]
             sides += [(sample, " in the baseline") for sample in baselines if gate.delta]
@@ -101,7 +119,7 @@ class Scorecard:
 
 
 def pass_metrics(trials: int) -> list[Metric]:
-    """pass@k and pass^k over all of a task's trials. With one trial, both are the pass rate."""
+    """List pass@k and pass^k over all of a task's trials. For one, both are the pass rate."""
     return [Metric("pass@", k=trials), Metric("pass^", k=trials)] if trials > 1 else []
 
 

@@ -4,17 +4,18 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pytest_harbor.results.summary import TrialRecord
+from pytest_harbor.results.stored_verdicts import Outcome
+from pytest_harbor.results.summary import ScoreRange, TrialRecord, range_text
 from pytest_harbor.scoring.baseline import Comparison
-from pytest_harbor.scoring.gates import Bound, Gate, Outcome
+from pytest_harbor.scoring.gates import Bound, Gate
 from pytest_harbor.scoring.interval import Interval
 from pytest_harbor.scoring.metrics import MEAN, Metric, Sample, number_keys
 from pytest_harbor.scoring.regression import Regression, look_for_regression
 
 
 @dataclass
-class Finding:
-    """How one agent fared against one gate."""
+class AgentVerdict:
+    """Says how one agent fared against one gate."""
 
     agent: str
     outcome: Outcome = "inconclusive"
@@ -31,44 +32,76 @@ class Finding:
 
 
 class Verdict(NamedTuple):
+    """Says how a gate came out. It passes only if it does for every agent."""
+
     gate: Gate
-    findings: list[Finding]
+    agents: list[AgentVerdict]
 
     @property
     def outcome(self) -> Outcome:
-        return _worst([finding.outcome for finding in self.findings])
+        return _worst([verdict.outcome for verdict in self.agents])
 
 
-def judge(gate: Gate, measured: Sample | Comparison) -> Finding:
-    """A gate on the change from the baseline takes a comparison, any other a sample."""
+def judge(gate: Gate, measured: Sample | Comparison) -> AgentVerdict:
+    """Judge one agent: by a comparison for a gate on the change, else by its sample."""
+    verdict = _judge_as_measured(gate, measured)
+    ranges = _mixed_ranges(gate, measured)
+    if ranges and not verdict.obstacle:
+        # A score out of 100 would outweigh many misses out of 1, so both readings must agree.
+        shares = _judge_as_measured(gate, measured.normalised())
+        if shares.outcome != verdict.outcome:
+            verdict.obstacle = (
+                f"the scores have different ranges ({', '.join(map(range_text, sorted(ranges)))}),"
+                f" and the gate is {verdict.outcome} on the scores but {shares.outcome} on their"
+                " shares of those ranges; give the tasks one range, or gate them in separate runs"
+            )
+            verdict.outcome, verdict.tasks = "inconclusive", {}
+    return verdict
+
+
+def _mixed_ranges(gate: Gate, measured: Sample | Comparison) -> set[ScoreRange]:
+    """Return the ranges of the scores that the gate adds up or subtracts, if they differ."""
+    sides = [measured] if isinstance(measured, Sample) else [measured.before, measured.after]
+    scale = sides[0].scale
+    if gate.metric.counts_passes or not scale.is_score(gate.metric.key):
+        return set()
+    groups = [[trial for side in sides for trial in side.trials]]
+    if gate.each:
+        groups = [[t for side in sides for t in side.tasks[task]] for task in sides[0].tasks]
+    ranges = (set(map(scale.range_of, trials)) for trials in groups)
+    return next((each for each in ranges if len(each) > 1), set())
+
+
+def _judge_as_measured(gate: Gate, measured: Sample | Comparison) -> AgentVerdict:
     if isinstance(measured, Sample):
         after, before = measured, None
     else:
         after, before = measured.after, measured.before
         if obstacle := _incomparable(measured, gate.metric):
-            return Finding(after.agent, obstacle=obstacle)
+            return AgentVerdict(after.agent, obstacle=obstacle)
     if gate.bound is not None:
-        finding = _against_bound(after.agent, gate, gate.bound, measured)
+        verdict = _against_bound(after.agent, gate, gate.bound, measured)
     else:
         assert isinstance(measured, Comparison)
-        finding = _against_chance(measured)
-    finding.unknown = after.lacking(gate.metric)
-    obstacle = _no_evidence(after, gate.metric, finding.unknown, "trial")
+        verdict = _against_chance(measured)
+    verdict.unknown = after.lacking(gate.metric)
+    obstacle = _no_evidence(after, gate.metric, verdict.unknown, "trial")
     if before:
-        finding.unknown_in_baseline = unknown = before.lacking(gate.metric)
+        verdict.unknown_in_baseline = unknown = before.lacking(gate.metric)
         obstacle = obstacle or _no_evidence(before, gate.metric, unknown, "baseline trial")
-    if isinstance(measured, Comparison) and measured.missing and measured.new_and_unscored:
-        task = measured.new_and_unscored[0]
-        obstacle = obstacle or f"{task} has no scored trial, and may be a task of the baseline"
-    if obstacle and finding.outcome != "failed":
-        finding.outcome, finding.obstacle, finding.tasks = "inconclusive", obstacle, {}
-    return finding
+    if isinstance(measured, Comparison):
+        obstacle = obstacle or _missing_tasks(measured)
+    if obstacle and verdict.outcome != "failed":
+        verdict.outcome, verdict.obstacle, verdict.tasks = "inconclusive", obstacle, {}
+    return verdict
 
 
-def _against_bound(agent: str, gate: Gate, bound: Bound, measured: Sample | Comparison) -> Finding:
+def _against_bound(
+    agent: str, gate: Gate, bound: Bound, measured: Sample | Comparison
+) -> AgentVerdict:
     overall, values = measured.overall(gate.metric), measured.per_task(gate.metric)
     if not gate.each and bound.judge(overall) == "passed":
-        return Finding(agent, "passed", overall)
+        return AgentVerdict(agent, "passed", overall)
     outcomes = {task: bound.judge(value) for task, value in values.items()}
     worst_first = sorted(
         values,
@@ -80,31 +113,33 @@ def _against_bound(agent: str, gate: Gate, bound: Bound, measured: Sample | Comp
     against = {task: values[task] for task in worst_first if is_total or outcomes[task] != "passed"}
     if gate.each:
         worst = next(iter(against), worst_first[0])
-        return Finding(agent, _worst(outcomes.values()), values[worst], against)
-    return Finding(agent, bound.judge(overall), overall, against)
+        return AgentVerdict(agent, _worst(outcomes.values()), values[worst], against)
+    return AgentVerdict(agent, bound.judge(overall), overall, against)
 
 
-def _against_chance(comparison: Comparison) -> Finding:
+def _against_chance(comparison: Comparison) -> AgentVerdict:
     at_best, at_worst, detectable = regression = look_for_regression(comparison)
-    finding = Finding(comparison.after.agent, value=comparison.overall(MEAN), regression=regression)
+    verdict = AgentVerdict(
+        comparison.after.agent, value=comparison.overall(MEAN), regression=regression
+    )
     sides = (*comparison.before.tasks.values(), *comparison.after.tasks.values())
     if detectable is None:
-        finding.obstacle = (
+        verdict.obstacle = (
             "too few trials: even all passing before and all failing now would not be"
             " significant; add trials or tasks"
         )
-    elif at_best and at_best.found:
+    elif at_best.found:
         changes = comparison.per_task(MEAN)
-        finding.tasks = {task: changes[task] for task in (*at_best.tasks, *comparison.worse)}
-        finding.outcome = "failed"
-    elif at_worst is None or at_worst.found:
-        finding.obstacle = "the unscored trials could hide a regression"
+        verdict.tasks = {task: changes[task] for task in (*at_best.tasks, *comparison.worse)}
+        verdict.outcome = "failed"
+    elif at_worst.found:
+        verdict.obstacle = "the unscored trials could hide a regression"
     elif blank := [trials[0].task for trials in sides if not any(each.scored for each in trials)]:
         # A test that cannot single out one task would otherwise let a broken task through.
-        finding.obstacle = f"{blank[0]} has no scored trial in one of the two runs"
+        verdict.obstacle = f"{blank[0]} has no scored trial in one of the two runs"
     else:
-        finding.outcome = "passed"
-    return finding
+        verdict.outcome = "passed"
+    return verdict
 
 
 def _incomparable(comparison: Comparison, metric: Metric) -> str | None:
@@ -114,6 +149,13 @@ def _incomparable(comparison: Comparison, metric: Metric) -> str | None:
     if metric.kind == "sum" and any(len(before[task]) != len(after[task]) for task in after):
         return f"sums over different numbers of trials cannot be compared; use mean({metric.key})"
     return None
+
+
+def _missing_tasks(comparison: Comparison) -> str | None:
+    if comparison.missing and comparison.new_and_unscored:
+        task = comparison.new_and_unscored[0]
+        return f"{task} has no scored trial, and may be a task of the baseline"
+    return "a task of the baseline is missing, so it is unknown" if comparison.unaccounted else None
 
 
 def _no_evidence(

@@ -3,6 +3,7 @@
 import json
 from datetime import timedelta
 
+from pytest_harbor.reports.data import stored_verdicts
 from pytest_harbor.reports.folder import Folder
 from pytest_harbor.reports.html.report import Report
 from summaries import card
@@ -52,7 +53,9 @@ def record(path, summary, files=lambda trial: {}):
 
 
 def report(path, summary, *gates, baseline=None, **limits):
-    return Report(card(summary, *gates, baseline=baseline), Folder(path)).write(**limits)
+    scorecard = card(summary, *gates, baseline=baseline)
+    stored_verdicts(scorecard).write(path / "verdicts.json")
+    return Report(scorecard, Folder(path)).write(**limits)
 
 
 def _result(summary, trial):

@@ -27,8 +27,13 @@ def using(score=1, **numbers):
     return {"rewards": {"reward": score}, "numbers": numbers}
 
 
-def card(summary, *gates, baseline=None):
-    return Scorecard(summary, parse_gates(gates), baseline)
+def ranged(tasks, low, high, **fields):
+    """Build a job that declares the range of its scores."""
+    return job(tasks, rule=PassRule(score_range=(low, high)), **fields)
+
+
+def card(summary, *gates, baseline=None, allow_missing=()):
+    return Scorecard(summary, parse_gates(gates), baseline, allow_missing)
 
 
 def outcome(summary, gate, baseline=None):

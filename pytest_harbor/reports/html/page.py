@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import json
-import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -13,7 +12,7 @@ _ASSETS = Path(__file__).with_name("assets")
 
 
 def page(scripts: Iterable[str], blocks: Iterable[str]) -> str:
-    """The policy lets only our own script and style run, whatever the data holds."""
+    """Build the page. Its policy lets only our script and style run, whatever the data holds."""
     style = _asset("style.css")
     script = "".join(map(_asset, ["elements.js", *scripts]))
     policy = (
@@ -32,15 +31,9 @@ def page(scripts: Iterable[str], blocks: Iterable[str]) -> str:
 
 
 def block(name: str, data: object) -> str:
-    """Data for the scripts. Without a `<`, no text in it can end the element."""
+    """Wrap data for the scripts. Without a `<`, no text in it can end the element."""
     text = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
     return f'<script type="application/json" id="{name}">{text}</script>\n'
-
-
-def read_block(line: str, name: str) -> Json | None:
-    """The object that `block` wrote on this line."""
-    found = re.match(f'<script type="application/json" id="{name}">({{.*}})</script>', line)
-    return json.loads(found[1]) if found else None
 
 
 def _asset(name: str) -> str:

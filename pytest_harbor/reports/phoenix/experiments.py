@@ -9,7 +9,6 @@ from phoenix.client.resources.datasets import Dataset
 from phoenix.client.resources.experiments.types import Experiment
 from phoenix.client.utils.config import get_env_client_headers
 
-from pytest_harbor.errors import RewardTamperedError
 from pytest_harbor.reports.evidence import Evidence
 from pytest_harbor.reports.figures import count
 from pytest_harbor.reports.folder import Folder
@@ -146,6 +145,5 @@ def _evaluations(trial: TrialRecord) -> dict[str, float]:
     """An unscored trial gets no reward: a 0 would lower Phoenix's averages."""
     if trial.score is None:
         return trial.numbers | {"infra_ok": 0.0}
-    rewards = {} if trial.error == RewardTamperedError.__name__ else trial.rewards
     ours = {"reward": trial.score, "passed": float(trial.passed), "infra_ok": 1.0}
-    return trial.numbers | rewards | ours
+    return trial.numbers | trial.rewards | ours

@@ -7,9 +7,9 @@ from pytest_harbor.errors import ConfigError
 from pytest_harbor.reports.figures import finite, span
 from pytest_harbor.reports.folder import Folder
 from pytest_harbor.reports.html.page import Json, block, page
-from pytest_harbor.reports.html.report import stored_judgement
 from pytest_harbor.results.audit import AUDIT_FILE
 from pytest_harbor.results.sources import load_summary
+from pytest_harbor.results.stored_verdicts import VERDICTS_FILE, StoredVerdicts
 from pytest_harbor.scoring.metrics import MEAN, Metric, Sample
 from pytest_harbor.scoring.scorecard import Scorecard
 
@@ -24,7 +24,7 @@ _CHARTED = {
 class Jobs:
     def __init__(self, path: Path) -> None:
         self._path = path.resolve()
-        #: Of finished jobs, by path and the times at which their files changed.
+        #: The scorecards of finished jobs, by path and the times at which their files changed.
         self._cards: dict[object, Scorecard] = {}
 
     def find(self) -> dict[str, Folder]:
@@ -57,10 +57,19 @@ class Jobs:
         is_audit = AUDIT_FILE in job.entries
         return {
             **card.summary.model_dump(mode="json", include={"started_at", "finished_at"}),
-            "gates": (stored_judgement(job) or {}).get("gates"),
+            "verdicts": _verdicts(job),
             "is_audit": is_audit,
             "agents": [] if is_audit else [*map(_agent, card.samples.values())],
         }
+
+
+def _verdicts(job: Folder) -> list[str]:
+    """List how the gates came out. Where the file is damaged, the job's page says how."""
+    try:
+        stored = job.load(VERDICTS_FILE, StoredVerdicts)
+    except ConfigError:
+        return ["error"]
+    return [gate.verdict for gate in stored.gates] if stored else []
 
 
 def _is_job(folder: Folder) -> bool:

@@ -1,7 +1,9 @@
 """What `report.html` and the viewer hold. tests/browser checks how it is shown."""
 
 import http.client
+import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -13,7 +15,6 @@ from cases import SOLVE, bash
 from manual import commands
 from project import wait_until
 from pytest_harbor.reports.html import report as report_module
-from pytest_harbor.reports.html.page import read_block
 from recorded_jobs import MARKUP, record, report, trajectory
 from summaries import job
 from viewing import viewing
@@ -22,7 +23,8 @@ PRIVATE = "kept outside the job"
 
 
 def data(page, name):
-    return next(filter(None, (read_block(line, name) for line in page.splitlines())), None)
+    found = re.search(f'<script type="application/json" id="{name}">(.*?)</script>', page)
+    return found and json.loads(found[1])
 
 
 def text_of(folder):
@@ -41,7 +43,7 @@ def test_a_run_writes_its_report_and_the_rerun_command_works(project):
     result = project.run(".", "-n2", "--harbor-trials=2", "--harbor-gate=mean>=1", agent="nop@a/b")
     result.stdout.fnmatch_lines([f"report: {project.job / 'report.html'}"])
     page = text_of(project.job)
-    assert data(page, "judgement")["gates"][0]["outcome"] == "failed"
+    assert data(page, "verdicts")["gates"][0]["verdict"] == "failed"
     assert "Put the word hello" in data(page, "trial-1")["steps"][0]["instruction"]
     program, *arguments = shlex.split(data(page, "job")["trials"][1]["rerun"])
     assert program == "pytest"
@@ -121,6 +123,27 @@ def test_the_viewer_serves_no_page_of_a_job_and_answers_only_its_own_name(tmp_pa
         rows = {row["name"]: row for row in data(get(viewer, "/")[1], "index")["jobs"]}
     assert rows["job"]["agents"][0]["values"][0]["text"] == "1.00"
     assert "summary.json is damaged" in rows["torn"]["damage"]
+
+
+def test_the_viewer_takes_verdicts_from_their_own_file_and_never_from_the_page(tmp_path):
+    for name in "stored", "released", "torn":
+        summary = job({"a": [0]}, ignored_tasks=["tasks/slow"])
+        report(record(tmp_path / name, summary), summary, "mean>=1", baseline=job({"a": [1]}))
+    (tmp_path / "stored/report.html").unlink()
+    (tmp_path / "released/verdicts.json").unlink()
+    (tmp_path / "torn/verdicts.json").write_text("{")
+    with viewing(tmp_path) as viewer:
+        rows = {row["name"]: row["verdicts"] for row in data(get(viewer, "/")[1], "index")["jobs"]}
+        pages = {name: get(viewer, f"/{name}/report.html")[1] for name in rows}
+    assert rows == {"stored": ["failed"], "released": [], "torn": ["error"]}
+    assert data(pages["stored"], "verdicts") == data(text_of(tmp_path / "torn"), "verdicts")
+    assert "tasks/slow" in data(pages["stored"], "verdicts")["gates"][0]["explanation"][-1]
+    assert data(pages["stored"], "verdicts")["comparisons"][0]["title"].endswith("1 shared task")
+    released = data(pages["released"], "job")
+    assert released["trials"][0]["status"] == "failed"
+    assert "are in the report.html in its folder" in released["notes"][0]
+    assert "tasks/slow" in released["notes"][1]
+    assert "verdicts.json is damaged" in data(pages["torn"], "job")["damage"]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,8 @@ from markdown_it import MarkdownIt
 
 from pytest_harbor.reports import data, markdown, step_summary, terminal
 from pytest_harbor.reports.figures import number
-from summaries import card, job, using
+from pytest_harbor.results.merging import merge
+from summaries import card, job, ranged, using
 
 
 def text(scorecard, width=200, most_rows=None):
@@ -129,7 +130,7 @@ def test_json_has_ranges_with_null_for_no_limit():
 
 
 def test_huge_numbers_are_shown_in_every_view():
-    run = job({"a": [using(1e308, cost=1e308)] * 4, "b": [-1e308] * 4})
+    run = ranged({"a": [using(1e308, cost=1e308)] * 4, "b": [-1e308] * 4}, -1e308, 1e308)
     scorecard = card(run, "sum(cost)<1", "no-regression", baseline=run)
     assert "4.00e+308" in text(scorecard)
     assert "4.00e+308" in markdown.render(scorecard)
@@ -158,3 +159,41 @@ def test_a_skip_is_reported_with_its_reason():
     report = text(card(job({"a": [1, skip, skip]}), "mean>=1"))
     assert "Unscored: 2 skipped (the budget of $1 is spent)." in report
     assert "a #2 (unscored: skipped (the budget of $1 is spent))" in report
+
+
+VIEWS = pytest.mark.parametrize("view", [text, markdown.render, data.render])
+
+
+@VIEWS
+@pytest.mark.parametrize("gates", [[], ["mean>=1"]])
+def test_ignored_tasks_are_named(view, gates):
+    assert "tasks/slow" in view(card(job({"a": [1]}, ignored_tasks=["tasks/slow"]), *gates))
+
+
+@VIEWS
+def test_pooled_runs_say_so_at_the_top_and_shards_are_only_named(view):
+    def top(one, other):
+        jobs = [job({"t": one}, name="main"), job({"t": other}, name="pr")]
+        return " ".join(view(card(merge(jobs), "mean>=0")).splitlines()[:3])
+
+    assert "Pooled, not compared" in top([1], [0])
+    assert "report NEW --baseline OLD" in top([1], [0])
+    assert "Merged from 2 shards of one run: main, pr." in top([1, "unrun"], ["unrun", 0])
+    assert "Pooled" not in top([1, "unrun"], ["unrun", 0])
+
+
+@pytest.mark.parametrize("gates", [[], ["mean>=0.9"]])
+def test_an_unusable_score_names_its_fix_even_beside_an_error(gates):
+    late = {"rewards": {"reward": 5}, "error": "AgentTimeoutError"}
+    report = text(card(job({"pct": [late], "b": [1]}), *gates), width=999)
+    assert "Unscored: 1 unusable score." in report
+    assert report.count("No score for pct: the score 5 is outside the range 0..1") == 1 + len(gates)
+
+
+def test_trials_that_ran_again_are_grouped_by_cause():
+    prompt, task = (using() | {"rerun_because": f"{each} changed"} for each in ("p.md", "its task"))
+    scorecard = card(job({"a": [task], "b": [prompt] * 2, "c": [prompt], "d": [1]}))
+    assert text(scorecard).endswith(
+        "Ran 3 trials again (b, c): p.md changed.\nRan 1 trial again (a): its task changed."
+    )
+    assert "Ran 1 more again for other causes." in text(scorecard, most_rows=1)

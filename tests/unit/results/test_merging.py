@@ -81,3 +81,30 @@ def test_the_merged_job_says_what_any_of_its_parts_says():
     assert (merged.dropped_tasks, merged.dropped_agents) == (["v"], ["c"])
     b.finished_at = None
     assert merge([a, b]).finished_at is None
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "are_shards"),
+    [
+        ({"t": [1, "unrun", "unrun"]}, {"t": ["unrun", 0, "unrun"]}, True),
+        ({"t": [1, "unrun"]}, {"t": [1, 0]}, False),
+        ({"t": [1]}, {"u": [1]}, False),
+    ],
+)
+def test_only_jobs_that_split_one_plan_are_shards(one, other, are_shards):
+    a, b = job(one, name="a"), job(other, name="b")
+    merged = merge([a, b, a]).merged
+    assert (merged.jobs, merged.are_shards) == (["a", "b"], are_shards)
+    assert merge([a, a]).merged is None
+
+
+def test_a_task_is_ignored_only_if_no_job_has_it():
+    a = job({"t": [1]}, name="a", ignored_tasks=["tasks/u", "tasks/v"])
+    b = job({"u": [run("x", node_id="tasks/u/task.toml::agent-1")]}, name="b")
+    assert merge([a, b]).ignored_tasks == ["tasks/v"]
+
+
+def test_a_score_that_was_stored_unchecked_merges_with_its_reused_copy():
+    stored, later = job({"t": [run("x", 5)]}, name="a"), job({"t": [run("x", 5, reused=True)]})
+    stored.trials[0].status, stored.trials[0].score = "passed", 5
+    assert scores(merge([stored, later])) == ["error"]

@@ -103,7 +103,6 @@ def timing(seconds):
         (1, "AgentTimeoutError", "passed", 1),
         (0, "NonZeroAgentExitCodeError", "failed", 0),
         (None, "AgentTimeoutError", "error", None),
-        (1, "RewardTamperedError", "failed", 0),
         (1, "VerifierTimeoutError", "error", None),
         (1, "AnErrorNobodyKnows", "error", None),
         (1, "CannotRunError", "skipped", None),

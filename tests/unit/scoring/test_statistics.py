@@ -12,7 +12,7 @@ from pytest_harbor.scoring.confidence import clopper_pearson, confidence
 from pytest_harbor.scoring.interval import Interval
 from pytest_harbor.scoring.metrics import MEAN, Metric
 from pytest_harbor.scoring.permutation import Scores, p_value
-from summaries import coins, sample
+from summaries import card, coins, ranged, sample
 
 
 @pytest.mark.parametrize(("kind", "succeeds"), [("pass@", any), ("pass^", all)])
@@ -54,8 +54,9 @@ def test_a_tasks_interval_covers_every_pass_rate(draws):
 
 
 def test_only_what_lies_between_0_and_1_gets_an_interval():
-    assert confidence(sample({"t": [3, 4]}), MEAN) is None
-    assert confidence(sample({"t": [3, 4]}), Metric("pass@")).these_tasks == limits(2, 2)
+    wide = card(ranged({"t": [1, 1]}, 0, 5)).samples["agent"]
+    assert confidence(wide, MEAN) is None
+    assert confidence(wide, Metric("pass@")).these_tasks == limits(2, 2)
     assert confidence(sample({"t": [1]}), Metric("mean", "reward")) is None
 
 

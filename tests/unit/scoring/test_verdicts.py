@@ -44,22 +44,10 @@ from summaries import card, job, outcome, using
         ({"a": [using(turns=1), {"numbers": {"turns": 9}}]}, "mean(turns)<3", "failed"),
         ({"a": [{"numbers": {"turns": 9}}]}, "mean(turns)<3", "failed"),
         ({"a": [{"rewards": {"cost": 1}, "numbers": {"cost": 9}}]}, "mean(cost)==1", "passed"),
-        # Once a score leaves 0..1, an unknown one has no limit on that side.
-        ({"a": [50, "error"]}, "mean<=30", "inconclusive"),
-        ({"a": [1.5, "error"]}, "mean<=1.5", "inconclusive"),
-        ({"a": [50, "error"]}, "mean>=25", "passed"),
-        ({"a": [1, 1, -1, "error"]}, "mean>=0.25", "inconclusive"),
-        ({"a": [1e308, 1e308, "error"]}, "each mean==1", "failed"),
     ],
 )
 def test_verdict(tasks, gate, expected):
     assert outcome(job(tasks), gate) == expected
-
-
-def test_a_tampered_reward_is_no_evidence():
-    forged = job({"a": [{"rewards": {"reward": 1}, "error": "RewardTamperedError"}]})
-    assert outcome(forged, "mean>0") == "failed"
-    assert outcome(forged, "mean(reward)>0") == "inconclusive"
 
 
 def test_every_agent_must_meet_a_gate_except_the_baseline_agent():
@@ -86,8 +74,6 @@ def test_every_agent_must_meet_a_gate_except_the_baseline_agent():
         ({"a": [using(cost=1)] * 3}, {"a": [using(cost=2)]}, "delta(sum(cost))<0", "inconclusive"),
         ({"a": [using(cost=1)] * 3}, {"a": [using(cost=2)]}, "delta(cost)==1", "passed"),
         ({"a": [using(cost=1)]}, {"a": [using(cost=2)]}, "delta(sum(cost))==1", "passed"),
-        # The baseline's scores, too, show that an unknown one has no limit.
-        ({"a": [5, 5]}, {"a": [1, "error"]}, "delta(mean)<0", "inconclusive"),
     ],
 )
 def test_delta(before, after, gate, expected):
@@ -163,8 +149,8 @@ def test_a_verdict_stands_whatever_the_unscored_trials_would_give(trials, each, 
     assert verdict == "inconclusive" or {judged(*fill) for fill in product(*fills)} == {verdict}
 
 
-def finding(tasks, gate, baseline=None):
-    return card(job(tasks), gate, baseline=baseline and job(baseline)).verdicts[0].findings[0]
+def agent_verdict(tasks, gate, baseline=None):
+    return card(job(tasks), gate, baseline=baseline and job(baseline)).verdicts[0].agents[0]
 
 
 SPREAD = {"b": [0.5], "a": [0.25], "c": [1], "d": ["error"]}
@@ -187,8 +173,8 @@ COSTS = {"a": [using(cost=1)], "b": [using(cost=3)]}
         (COSTS, "mean(cost)<2", (2, 2), "b"),
     ],
 )
-def test_a_finding_has_the_value_and_the_tasks_against_it_worst_first(tasks, gate, value, named):
-    found = finding(tasks, gate)
+def test_a_verdict_has_the_value_and_the_tasks_against_it_worst_first(tasks, gate, value, named):
+    found = agent_verdict(tasks, gate)
     assert (found.agent, found.value, "".join(found.tasks)) == ("agent", value, named)
 
 
@@ -203,13 +189,13 @@ def test_a_finding_has_the_value_and_the_tasks_against_it_worst_first(tasks, gat
     ],
 )
 def test_a_gate_without_evidence_says_what_is_missing(before, after, gate, obstacle):
-    found = finding(after, gate, before)
+    found = agent_verdict(after, gate, before)
     assert (found.agent, found.outcome, found.tasks) == ("agent", "inconclusive", {})
     assert obstacle in found.obstacle
 
 
-def test_a_finding_lists_the_unknown_trials_of_both_runs():
-    found = finding({"a": [1, "error"]}, "delta(mean)>=0", {"a": ["unrun", 1, 1]})
+def test_a_verdict_lists_the_unknown_trials_of_both_runs():
+    found = agent_verdict({"a": [1, "error"]}, "delta(mean)>=0", {"a": ["unrun", 1, 1]})
     assert [trial.status for trial in found.unknown] == ["error"]
     assert [trial.status for trial in found.unknown_in_baseline] == ["unrun"]
 

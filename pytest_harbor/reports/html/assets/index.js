@@ -21,9 +21,10 @@ function agentName(name) {
 function jobRows(job) {
   if (job.damage) return [[job.name, "", badge("error", "damaged"), el("span.muted", job.damage)]];
   const link = el("a", { href: urlOf(`${job.name}/report.html`) }, job.name);
-  const gates = [...groupBy(job.gates ?? [], (gate) => String(gate.outcome))];
+  const gates = [...groupBy(job.verdicts, String)];
+  const label = (outcome, amount) => (outcome === "error" ? "verdicts damaged" : `${count(amount, "gate")} ${outcome}`);
   const state = job.finished_at
-    ? gates.map(([outcome, its]) => badge(outcome, `${count(its.length, "gate")} ${outcome}`))
+    ? gates.map(([outcome, its]) => badge(outcome, label(outcome, its.length)))
     : badge("unrun", "unfinished");
   const about = [link, moment(job.started_at), state];
   const rows = job.agents.map(({ name, outcomes, values }, number) => {

@@ -2,7 +2,7 @@
 
 const job = data("job");
 const served = data("served");
-const judgement = data("judgement");
+const verdicts = data("verdicts");
 const allTrials = [...job.trials, ...job.test_trials];
 allTrials.forEach((trial, index) => (trial.index = index));
 
@@ -12,6 +12,7 @@ function headerView() {
     moment(job.started_at),
     job.finished_at ? duration(seconds) : "unfinished",
     `a pass is ${job.rule.reward_key ?? "a score"} ≥ ${job.rule.threshold}`,
+    ...(job.rule.score_range ? [`scores span ${job.rule.score_range.join("..")}`] : []),
   ];
   return el(
     "header",
@@ -21,19 +22,18 @@ function headerView() {
   );
 }
 
-function gateView({ gate, outcome, lines }) {
+function gateView({ gate, verdict, explanation }) {
   return el(
     "div.notice.gate",
-    { "data-status": String(outcome) },
-    el("div", badge(String(outcome)), " Gate ", el("code", String(gate))),
-    lines.map((line) => el("p", String(line))),
+    { "data-status": verdict },
+    el("div", badge(verdict), " Gate ", el("code", gate)),
+    explanation.map((line) => el("p", line)),
   );
 }
 
 function partView(part) {
   if (typeof part === "string") return el("p.muted", part);
-  const texts = (row) => row.map(String);
-  return el("div.figures", table(texts(part.header), part.rows.map(texts)));
+  return el("div.figures", table(part.header, part.rows));
 }
 
 /** The first rows of the metrics are the mean and the pass rates, which have intervals. */
@@ -66,8 +66,8 @@ function folderCells(folders) {
 }
 
 function findingView({ title, diff, fix, folder }) {
-  const marks = { "+": "passed", "-": "failed" };
-  const lines = diff.split("\n").map((line) => el("span", { "data-status": marks[line[0]] ?? "" }, `${line}\n`));
+  const statuses = { "+": "passed", "-": "failed" };
+  const lines = diff.split("\n").map((line) => el("span", { "data-status": statuses[line[0]] ?? "" }, `${line}\n`));
   return el(
     "div.finding",
     el("p", folderCells([folder]), el("b", title)),
@@ -96,7 +96,7 @@ function auditView(checks) {
 }
 
 function comparisonView({ title, parts }) {
-  return el("div.card", el("h3", String(title)), el("div.compared", parts.map(partView)));
+  return el("div.card", el("h3", title), el("div.compared", parts.map(partView)));
 }
 
 function testTrialsView(trials) {
@@ -114,11 +114,11 @@ document.title = `${job.job_name} · pytest-harbor`;
 fill(document.querySelector("main"), [
   headerView(),
   job.damage && damageView(job.damage),
-  judgement.gates.map(gateView),
-  job.notes.flatMap((section) => section.parts).map((note) => el("p.notice", note)),
+  verdicts.gates.map(gateView),
+  job.notes.map((note) => el("p.notice", note)),
   job.audit ? auditView(job.audit) : job.trials.length > 0 && resultsView(),
-  judgement.comparisons.length > 0 &&
-    el("section", el("h2", "Against the baseline"), el("div.cards", judgement.comparisons.map(comparisonView))),
+  verdicts.comparisons.length > 0 &&
+    el("section", el("h2", "Against the baseline"), el("div.cards", verdicts.comparisons.map(comparisonView))),
   job.test_trials.length > 0 && testTrialsView(job.test_trials),
   dialog,
 ]);

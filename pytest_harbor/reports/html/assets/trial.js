@@ -149,7 +149,8 @@ async function evidenceOf(trial) {
 
 async function trialView(trial) {
   const found = await evidenceOf(trial);
-  const error = found?.error ?? [trial.error, trial.reason].filter(Boolean).join(": ");
+  const unusable = trial.has_unusable_score && trial.reason;
+  const error = found?.error ?? [trial.error, !unusable && trial.reason].filter(Boolean).join(": ");
   const all = Object.entries(trial.rewards);
   const rewards = all.filter(([, value]) => all.length > 1 || value !== trial.score);
   return el(
@@ -159,10 +160,14 @@ async function trialView(trial) {
       ["score", trial.score == null ? "unscored" : figure(trial.score)],
       ...rewards.map(([key, value]) => [key, figure(value)]),
       ...Object.entries(trial.numbers).map(([key, value]) => [nameOf(key), figure(value, key)]),
+      ...(trial.score_range ? [["score range", trial.score_range.join("..")]] : []),
+      ...(trial.verification ? [["verification", trial.verification]] : []),
       ...(trial.attempts > 1 ? [["attempts", trial.attempts]] : []),
     ]),
     trial.reused && el("p.muted", "Reused from an earlier job."),
+    trial.rerun_because && el("p.muted", `Not reused: ${trial.rerun_because}`),
     !trial.all_steps_ran && el("p.muted", "Not all of the task's steps ran."),
+    unusable && el("p.notice", { "data-status": "error" }, `No score: ${unusable}.`),
     error && el("pre.notice", { "data-status": "error", tabindex: 0 }, error),
     trial.rerun && rerunPart(trial.rerun),
     found ? evidenceView(trial, found) : absenceView(trial),

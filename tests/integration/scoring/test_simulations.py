@@ -73,7 +73,7 @@ def test_no_regression_raises_at_most_five_percent_false_alarms(tasks, before, a
 def test_the_stated_drop_is_detected_four_times_in_five(tasks, trials):
     steady = job({f"t{i}": [1] * trials for i in range(tasks)})
     drop = (
-        card(steady, "no-regression", baseline=steady).verdicts[0].findings[0].regression.detectable
+        card(steady, "no-regression", baseline=steady).verdicts[0].agents[0].regression.detectable
     )
     rng = random.Random(6)
 
