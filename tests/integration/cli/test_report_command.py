@@ -76,6 +76,10 @@ def test_the_installed_command_starts_without_heavy_imports():
         (["jobs/a", "--gate=no-regression"], "needs a baseline"),
         (["jobs/a", "--baseline=nowhere"], "the baseline nowhere does not exist"),
         (["jobs/a", "lenient"], "different thresholds"),
+        (["jobs/a", "--score-range=100"], "--score-range takes LOW..HIGH"),
+        (["jobs/a", "--score-range=5..0"], "LOW below HIGH"),
+        (["jobs/a", "--threshold=nan"], "a finite number"),
+        (["jobs/a", "--threshold=50"], "outside the range of scores, 0..1"),
         (["jobs/a", "edited"], "the task t changed"),
     ],
 )
@@ -89,6 +93,27 @@ def test_bad_input_is_a_usage_error(arguments, message):
     result = report(*arguments)
     assert result.exit_code == 4
     assert message in result.output
+
+
+def test_stored_rewards_are_judged_again_by_a_key_a_range_and_a_threshold():
+    save("a", {"t": [{"rewards": {"passed": 3, "failed": 7}}]})
+    options = ["--reward-key=passed", "--score-range=0..10", "--threshold=10"]
+    assert "--reward-key" in report("a").output
+    assert "--score-range" in report("a", options[0]).output
+    assert report("a", *options, "--gate=mean==3", "--gate=pass@1==0").exit_code == 0
+
+
+def test_a_removed_task_must_be_named():
+    arguments = [save("pr", {"a": [1]}), "--baseline", save("main", {"a": [1], "b": [1]})]
+    assert report(*arguments, "--gate=delta(mean)>=0").exit_code == 1
+    assert report(*arguments, "--gate=delta(mean)>=0", "--allow-missing=b").exit_code == 0
+
+
+def test_harbors_score_needs_a_range_too():
+    harbor_job([lock()])
+    harbor_trial("1", lock(), verifier_result={"rewards": {"reward": 80}})
+    assert report("job", "--gate=mean>=0.9").exit_code == 1
+    assert report("job", "--gate=mean==80", "--score-range=0..100").exit_code == 0
 
 
 def test_a_killed_job_is_rebuilt_from_its_plan():

@@ -13,6 +13,6 @@ def test_gates_and_the_report_command(project):
 
     runs.stdout.fnmatch_lines(["Gate pass@3>=0.8: passed", "Gate no-regression: passed"])
     reports.stdout.fnmatch_lines(["Gate delta(mean)>=0: passed"])
-    merged = json.loads("\n".join(reports.outlines[reports.outlines.index("{") :]))
-    assert merged["agents"]["oracle"]["trials"] == 12
+    compared = json.loads("\n".join(reports.outlines[reports.outlines.index("{") :]))
+    assert (compared["baseline_job"], compared["agents"]["oracle"]["trials"]) == ("main", 6)
     assert runs.ret == reports.ret == 0
