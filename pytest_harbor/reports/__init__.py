@@ -1,1 +1,1 @@
-"""Terminal text, Markdown and JSON: views of one scorecard."""
+"""Shows a scorecard as terminal text, Markdown, JSON or HTML, and exports jobs."""

@@ -1,4 +1,4 @@
-"""An audit as a table for the terminal: a row for each task, a column for each kind of check."""
+"""Shows an audit in the terminal, with a row for each task and a column for each kind of check."""
 
 from typing import get_args
 

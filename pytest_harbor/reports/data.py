@@ -55,7 +55,8 @@ def render(card: Scorecard) -> str:
         "agents": {agent: _agent(card, sample) for agent, sample in card.samples.items()},
         "comparisons": {agent: _comparison(card, each) for agent, each in card.comparisons.items()},
     }
-    return json.dumps(report, indent=2, allow_nan=False)
+    # The escape keeps `##[command]` in a name from acting in a CI log, and parses to the same.
+    return json.dumps(report, indent=2, allow_nan=False).replace("##", "#\\u0023")
 
 
 def stored_verdicts(card: Scorecard) -> StoredVerdicts:

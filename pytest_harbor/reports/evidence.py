@@ -1,4 +1,4 @@
-"""What a trial left in its folder, ours or Harbor's. Damage is noted, never raised."""
+"""Reads what a trial left in its folder, ours or Harbor's. Damage is noted, never raised."""
 
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -20,7 +20,7 @@ class StepEvidence(NamedTuple):
     trajectory: Trajectory | None
 
     def instruction(self, most: int) -> str | None:
-        """Harbor's jobs have no instruction.md, but the agent was told it first."""
+        """Return the instruction. Harbor's jobs have it only as the trajectory's first message."""
         if text := self.folder.text("instruction.md", most):
             return text
         steps = self.trajectory.steps if self.trajectory else []
@@ -56,7 +56,7 @@ class Evidence:
 
 
 def plain(content: str | list[dict[str, Any]] | None) -> str:
-    """An ATIF message as text. An image or a sound is only named."""
+    """Return an ATIF message as text. An image or a sound is only named."""
     if isinstance(content, list):
         return "\n".join(str(part.get("text") or f"[{part.get('type')}]") for part in content)
     return content or ""

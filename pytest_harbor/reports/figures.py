@@ -1,4 +1,4 @@
-"""Numbers and lists, as people read them."""
+"""Formats numbers and lists as people read them."""
 
 from collections.abc import Sequence
 from decimal import Decimal
@@ -11,27 +11,27 @@ UNKNOWN = "?"
 
 
 def _decimal(value: End) -> Decimal:
-    """Unlike `float`, this cannot overflow."""
+    """Convert to a decimal, which unlike a float cannot overflow."""
     if isinstance(value, float):
         return Decimal(value)
     return Decimal(value.numerator) / value.denominator
 
 
 def finite(value: End) -> float | None:
-    """For JSON, which has no infinity."""
+    """Convert to a float, or to None for infinity, which JSON lacks."""
     amount = float(_decimal(value))
     return amount if isfinite(amount) else None
 
 
 def number(value: End, near: Sequence[Fraction | int] = (0, 1), sign: str = "") -> str:
-    """Two decimals, or as many as keep 0.7999 from reading as a bound of 0.8 that it misses."""
+    """Show two decimals, or as many as keep 0.7999 from reading as the bound 0.8."""
     amount = _decimal(value)
     if not amount.is_finite() or abs(amount) >= 10**12:
         return f"{amount:{sign}.3g}"
     for places in (0 if abs(amount) >= 1000 else 2, *range(3, 7)):
         text = f"{amount:{sign}.{places}f}"
         shown = Fraction(Decimal(text))
-        if all((shown > mark, shown < mark) == (value > mark, value < mark) for mark in near):
+        if all((shown > each, shown < each) == (value > each, value < each) for each in near):
             return text
     return f"{amount.normalize():{sign}.17g}"
 
@@ -39,7 +39,7 @@ def number(value: End, near: Sequence[Fraction | int] = (0, 1), sign: str = "") 
 def span(
     value: Interval | None, near: Sequence[Fraction | int] = (0, 1), *, signed: bool = False
 ) -> str:
-    """One number, or the range that missing evidence leaves. Unknown never reads as 0."""
+    """Show one number, or the range that missing evidence leaves. Unknown never reads as 0."""
     if value is None or (value.high == inf and value.low in (0, -inf)):
         return UNKNOWN
     sign = "+" if signed else ""
@@ -52,7 +52,7 @@ def span(
 
 
 def limits(value: Interval | None) -> str:
-    """A confidence interval, rounded outwards so that what is shown still covers."""
+    """Show a confidence interval, rounded outwards so that what is shown still covers."""
     if value is None:
         return ""
     return f"{floor(value.low * 100) / 100:.2f}..{ceil(value.high * 100) / 100:.2f}"
@@ -70,7 +70,7 @@ def count(amount: int, noun: str) -> str:
 
 
 def listing(items: Sequence[str], most: int | None, total: int | None = None) -> str:
-    """The first `most` items. `total` says how many there are, if not all were passed in."""
+    """Join the first `most` items. `total` says how many there are, if not all were passed in."""
     shown = items[:most]
     hidden = (len(items) if total is None else total) - len(shown)
     return ", ".join(shown) + (f" and {hidden} more" if hidden else "")

@@ -3,14 +3,16 @@
 import os
 
 from pytest_harbor.limits import MIB
+from pytest_harbor.reports import markdown
 from pytest_harbor.scoring.scorecard import Scorecard
+from pytest_harbor.text import printable
 
 #: GitHub drops the whole summary of a step that writes more.
 _STEP_BYTES = 1 * MIB
 
 
 def append(card: Scorecard) -> str | None:
-    """Does nothing outside GitHub Actions. A failure is only told: it must not change a verdict."""
+    """Add the report if GitHub Actions asks for it. A failure is only a warning to return."""
     path = os.environ.get("GITHUB_STEP_SUMMARY")
     if not path:
         return None
@@ -18,14 +20,12 @@ def append(card: Scorecard) -> str | None:
         with open(path, "ab") as file:
             file.write(_within(card, _STEP_BYTES - file.tell()))
     except OSError as error:
-        return f"The report could not be added to $GITHUB_STEP_SUMMARY: {error}"
+        return printable(f"The report could not be added to $GITHUB_STEP_SUMMARY: {error}")
     return None
 
 
 def _within(card: Scorecard, size: int) -> bytes:
-    """The fullest report of at most `size` bytes. If none is so small, the first lines of one."""
-    from pytest_harbor.reports import markdown
-
+    """Return the fullest report of at most `size` bytes, or else the first lines of one."""
     for most_rows in (None, 500, 50, 5):
         content = f"\n{markdown.render(card, most_rows)}\n".encode()
         if len(content) <= size:

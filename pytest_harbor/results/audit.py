@@ -1,4 +1,4 @@
-"""An audit's `audit.json`: what each check found out about each task's verifier."""
+"""Defines an audit's `audit.json`: what each check found out about each task's verifier."""
 
 from collections import defaultdict
 from typing import Literal
@@ -15,7 +15,7 @@ Status = Literal["passed", "warned", "failed", "error", "n/a"]
 
 
 class Finding(Stored):
-    """A surviving mutant, a cheat that won, or a leaked file. Its text comes from the task."""
+    """Describes a surviving mutant, a cheat that won, or a leaked file, in the task's own text."""
 
     title: str
     #: A unified diff from what the oracle left to what the verifier accepted.
@@ -26,14 +26,16 @@ class Finding(Stored):
 
 
 class Check(Stored):
+    """Records what one check of the audit found for one task."""
+
     task: str
     kind: Kind
     #: The item's name: `oracle-2`, `hollow-1`, `cheat-conftest-1`.
     name: str
     status: Status
-    #: One line.
+    #: What was found, in one line.
     detail: str = ""
-    #: Of the check's trial, if it had just one.
+    #: The score of the check's trial, if it had just one.
     score: float | None = None
     #: How many mutants were scored, and how many of those did not pass.
     made: int = 0

@@ -1,4 +1,4 @@
-"""A job's trials, one small record each. This is `summary.json`, and all that scoring reads."""
+"""Defines `summary.json`, which has one small record a trial and is all that scoring reads."""
 
 import math
 import operator

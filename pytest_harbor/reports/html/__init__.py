@@ -1,1 +1,1 @@
-"""A job as one HTML page. Python gathers the data, and the scripts in `assets/` lay it out."""
+"""Shows a job as one HTML page. Python gathers the data, and `assets/` lays it out."""

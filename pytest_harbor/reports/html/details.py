@@ -1,12 +1,12 @@
-"""What the page shows of an opened trial. Long text is cut, and its file is linked."""
+"""Gathers what the page shows of an opened trial. Long text is cut, and its file is linked."""
 
 import json
 from itertools import islice
 
 from pytest_harbor.reports.evidence import Evidence, StepEvidence, plain
 from pytest_harbor.reports.folder import Folder
-from pytest_harbor.reports.html.checks import checks
 from pytest_harbor.reports.html.page import Json
+from pytest_harbor.reports.html.verifier_tests import verifier_tests
 from pytest_harbor.results.outcome import deciding_error
 from pytest_harbor.results.trajectory import ToolCall, Trajectory, TrajectoryStep
 from pytest_harbor.text import printable
@@ -46,16 +46,16 @@ def _phases(evidence: Evidence) -> list[tuple[str, float]]:
 
 def _step(evidence: Evidence, step: StepEvidence) -> Json:
     agent, verifier, artifacts = map(step.folder.child, ("agent", "verifier", "artifacts"))
-    found = sorted(checks(evidence, verifier), key=lambda check: check.status == "passed")
+    found = sorted(verifier_tests(evidence, verifier), key=lambda check: check.status == "passed")
     logs = [(verifier, "test-stdout.txt"), (verifier, "test-stderr.txt")]
-    said = [] if step.trajectory else sorted(agent.entries)
+    agent_files = [] if step.trajectory else sorted(agent.entries)
     return {
         "name": step.name,
         "prefix": step.folder.prefix,
         "rewards": step.result.rewards,
         "instruction": printable(step.instruction(_LOG_CHARS) or ""),
         "trajectory": step.trajectory and _trajectory(step.trajectory),
-        "agent_logs": _logs([(agent, name) for name in said if name.endswith(".txt")][:3]),
+        "agent_logs": _logs([(agent, name) for name in agent_files if name.endswith(".txt")][:3]),
         "verifier_logs": _logs(logs),
         "checks": [
             each._replace(name=_cut(each.name), detail=_cut(each.detail))._asdict()
@@ -75,7 +75,7 @@ def _logs(files: list[tuple[Folder, str]]) -> list[Json]:
 
 
 def _trajectory(trajectory: Trajectory) -> Json:
-    """A long one keeps its start and its end."""
+    """Return the turns of a trajectory. A long one keeps its start and its end."""
     steps, half = trajectory.steps, _MOST_TURNS // 2
     left_out = max(len(steps) - _MOST_TURNS, 0)
     shown = steps[:half] + steps[half + left_out :]

@@ -20,7 +20,7 @@ def check(url: str) -> None:
 
 
 def export(summary: Summary, job: Path, url: str, dataset: str | None) -> list[str]:
-    """Returns what to tell the user."""
+    """Send a job to Phoenix, and return what to tell the user."""
     with _explained(url, "PHOENIX_API_KEY", HarborError):
         from pytest_harbor.reports.phoenix.experiments import Export, connect
 
@@ -39,7 +39,7 @@ def export_spans(summary: Summary, job: Path, url: str) -> list[str]:
 
 
 def public(text: str) -> str:
-    """Without the name and password of any URL in it."""
+    """Remove the name and password from each URL in the text."""
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 

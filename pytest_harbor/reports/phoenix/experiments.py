@@ -18,7 +18,7 @@ from pytest_harbor.results.summary import Summary, TrialRecord
 
 
 def connect(url: str) -> httpx.Client:
-    """The headers hold `PHOENIX_API_KEY`, read as Phoenix's own client reads it."""
+    """Open a client with `PHOENIX_API_KEY`, which is read as Phoenix's own client reads it."""
     http = httpx.Client(base_url=url, headers=get_env_client_headers(), timeout=otlp.TIMEOUT)
     try:
         answer = http.get("v1/datasets", params={"limit": 1}, timeout=10).raise_for_status()
@@ -61,9 +61,9 @@ class Export:
         return self._client.datasets.get_dataset(dataset=found["data"][0]["id"])
 
     def _update_dataset(self, name: str, dataset: Dataset | None) -> Dataset:
-        """Only adds and changes, so that a run of some tasks leaves the others in place."""
+        """Add and change examples but remove none, since a run may hold only some tasks."""
         stored = {example["id"]: example for example in dataset.examples} if dataset else {}
-        changed = [each for each in self._examples() if _is_news(each, stored.get(each["id"]))]
+        changed = [each for each in self._examples() if _needs_update(each, stored.get(each["id"]))]
         if dataset and not changed:
             return dataset
         return self._client.datasets.add_examples_to_dataset(
@@ -132,8 +132,8 @@ class Export:
                 api.log_evaluation(experiment_run_id=run["id"], name=name, score=score)
 
 
-def _is_news(example: dict[str, Any], stored: Any) -> bool:
-    """A trial that broke early knows less of its task, which must not replace what is known."""
+def _needs_update(example: dict[str, Any], stored: Any) -> bool:
+    """Tell whether an example adds anything. A trial that broke early knows less of its task."""
     if stored is None:
         return True
     if example["metadata"]["task_digest"] not in (None, stored["metadata"].get("task_digest")):
@@ -142,7 +142,7 @@ def _is_news(example: dict[str, Any], stored: Any) -> bool:
 
 
 def _evaluations(trial: TrialRecord) -> dict[str, float]:
-    """An unscored trial gets no reward: a 0 would lower Phoenix's averages."""
+    """List a trial's numbers. An unscored one has no reward, as a 0 would lower the averages."""
     if trial.score is None:
         return trial.numbers | {"infra_ok": 0.0}
     ours = {"reward": trial.score, "passed": float(trial.passed), "infra_ok": 1.0}

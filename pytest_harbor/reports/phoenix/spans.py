@@ -1,4 +1,4 @@
-"""A trial as one OpenInference trace: a root span, with Phoenix's spans of each trajectory."""
+"""Turns a trial into an OpenInference trace: a root span over the spans of each trajectory."""
 
 import hashlib
 import json
@@ -14,7 +14,7 @@ from pytest_harbor.reports.folder import Folder
 from pytest_harbor.results.summary import Summary, TrialRecord
 from pytest_harbor.results.trajectory import Trajectory
 
-#: In the JSON form of Phoenix's API.
+#: A span in the JSON form of Phoenix's API.
 Span = dict[str, Any]
 
 #: The newest that the converter knows. 1.8 only adds audio.
@@ -24,9 +24,9 @@ _STEPS_AT_ONCE = 100
 
 
 class Trace:
-    """Ids are derived, so a server drops what it gets twice.
+    """Gives one trial's spans. Their ids are derived, so a server drops what it gets twice.
 
-    They depend on the project, since Phoenix keeps a trace in the first one that it came to.
+    Ids depend on the project, since Phoenix keeps a trace in the first one that it came to.
     """
 
     def __init__(self, summary: Summary, job: Folder, trial: TrialRecord, project: str) -> None:
@@ -45,7 +45,7 @@ class Trace:
 
     @property
     def failure(self) -> str | None:
-        """Why the trial is unscored."""
+        """Say why the trial is unscored, if it is."""
         trial = self._trial
         if trial.scored:
             return None
@@ -100,12 +100,12 @@ class Trace:
             return []
 
     def _span_id(self, *place: object) -> str:
-        """Without a place, the root's."""
+        """Derive the id of the span at `place`, or of the root span if there is none."""
         return _hash(self.id, *place)[:16]
 
 
 def _documents(trajectory: Trajectory | None) -> Iterator[dict[str, Any]]:
-    """A long trajectory as several, each numbered from 1. Only the first has the totals."""
+    """Split a long trajectory into several, each numbered from 1. The first has the totals."""
     if trajectory is None:
         return
     heading = trajectory.model_dump(mode="json", exclude_none=True)
@@ -117,7 +117,7 @@ def _documents(trajectory: Trajectory | None) -> Iterator[dict[str, Any]]:
 
 
 def instruction(evidence: Evidence) -> str:
-    """Of all steps that ran."""
+    """Join the instructions of all steps that ran."""
     return "\n\n".join(filter(None, (s.instruction(INSTRUCTION_BYTES) for s in evidence.steps)))
 
 

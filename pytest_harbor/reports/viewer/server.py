@@ -47,7 +47,7 @@ class _Handler(BaseHTTPRequestHandler):
                 self._send(str(error), _TEXT, HTTPStatus.UNPROCESSABLE_ENTITY)
 
     def log_message(self, format: str, *args: object) -> None:
-        """Requests are not logged."""
+        """Keep requests out of the terminal."""
 
     def _route(self) -> None:
         # A web site can point its own name at this address, and would then read the answers.

@@ -1,4 +1,4 @@
-"""A verifier's individual tests, from `ctrf.json` and Rewardkit's `reward-details.json`."""
+"""Reads a verifier's individual tests, from `ctrf.json` and Rewardkit's `reward-details.json`."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from pytest_harbor.reports.folder import Folder
 from pytest_harbor.results.model import Stored
 
 
-class Check(NamedTuple):
+class VerifierTest(NamedTuple):
     name: str
     #: passed, failed, error or skipped.
     status: str
@@ -57,22 +57,22 @@ class _Details(Stored):
     __pydantic_extra__: dict[str, _Reward | list[_Reward]]
 
 
-def checks(evidence: Evidence, verifier: Folder) -> Iterator[Check]:
+def verifier_tests(evidence: Evidence, verifier: Folder) -> Iterator[VerifierTest]:
     if ctrf := evidence.load(verifier, "ctrf.json", _Ctrf):
         for test in ctrf.results.tests:
             status = test.status if test.status in ("passed", "failed") else "skipped"
-            yield Check(test.name, status, test.status, _lines(test.message, test.trace))
+            yield VerifierTest(test.name, status, test.status, _lines(test.message, test.trace))
     if details := evidence.load(verifier, "reward-details.json", _Details):
         for name, rewards in details.__pydantic_extra__.items():
             yield from _criteria(name, rewards)
 
 
-def _criteria(group: str, rewards: _Reward | list[_Reward]) -> Iterator[Check]:
+def _criteria(group: str, rewards: _Reward | list[_Reward]) -> Iterator[VerifierTest]:
     for reward in rewards if isinstance(rewards, list) else [rewards]:
         for each in reward.criteria:
             status = "error" if each.error else "passed" if each.value >= 1 else "failed"
             detail = _lines(each.description, each.reasoning, each.error)
-            yield Check(f"{group} / {each.name}", status, f"{each.value:g}", detail)
+            yield VerifierTest(f"{group} / {each.name}", status, f"{each.value:g}", detail)
         for component in reward.components:
             yield from _criteria(f"{group} / {component.name}", component.detail)
 
