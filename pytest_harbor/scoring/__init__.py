@@ -1,1 +1,1 @@
-"""Metrics, comparisons and gates: pure functions of a summary."""
+"""Computes metrics, comparisons and verdicts as pure functions of a summary."""
