@@ -1,4 +1,4 @@
-"""Defines `summary.json`, which has one small record a trial and is all that scoring reads."""
+"""Defines `summary.json`, with one small record a trial, and `verdicts.json`, which judges it."""
 
 import math
 import operator
@@ -240,3 +240,36 @@ class Summary(Stored):
             lines = ",".join("\n" + each.model_dump_json(exclude_defaults=True) for each in trials)
             parts.append(f'"{key}":[{lines}\n]')
         write_atomically(path, ",\n".join(parts) + "}")
+
+
+VERDICTS_FILE = "verdicts.json"
+
+Outcome = Literal["passed", "failed", "inconclusive"]
+
+
+class StoredVerdict(Stored):
+    gate: str
+    verdict: Outcome
+    explanation: list[str]
+
+
+class StoredTable(Stored):
+    header: list[str]
+    rows: list[list[str]]
+
+
+class StoredSection(Stored):
+    """Holds a part of the report as it was shown: a title, then notes and tables."""
+
+    title: str
+    parts: list[str | StoredTable]
+
+
+class StoredVerdicts(Stored):
+    """Keeps what cannot be computed again from the job, whose baseline may be gone."""
+
+    version: Literal[1] = 1
+    baseline_job: str | None = None
+    gates: list[StoredVerdict] = Field(default_factory=list)
+    #: Each agent against its baseline.
+    comparisons: list[StoredSection] = Field(default_factory=list)

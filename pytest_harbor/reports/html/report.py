@@ -15,8 +15,7 @@ from pytest_harbor.reports.html.details import details
 from pytest_harbor.reports.html.page import Json, block, page
 from pytest_harbor.results.audit import AUDIT_FILE, Audit
 from pytest_harbor.results.model import write_atomically
-from pytest_harbor.results.stored_verdicts import VERDICTS_FILE, StoredVerdicts
-from pytest_harbor.results.summary import TrialRecord
+from pytest_harbor.results.summary import VERDICTS_FILE, StoredVerdicts, TrialRecord
 from pytest_harbor.scoring.scorecard import Scorecard
 
 REPORT_FILE = "report.html"

@@ -9,7 +9,7 @@ from pytest_harbor.reports.folder import Folder
 from pytest_harbor.reports.html.page import Json, block, page
 from pytest_harbor.results.audit import AUDIT_FILE
 from pytest_harbor.results.sources import load_summary
-from pytest_harbor.results.stored_verdicts import VERDICTS_FILE, StoredVerdicts
+from pytest_harbor.results.summary import VERDICTS_FILE, StoredVerdicts
 from pytest_harbor.scoring.metrics import MEAN, Metric, Sample
 from pytest_harbor.scoring.scorecard import Scorecard
 
