@@ -7,7 +7,7 @@ from pytest_harbor.reports import document
 from pytest_harbor.reports.document import FigureTable
 from pytest_harbor.reports.explanation import merger_notice
 from pytest_harbor.scoring.scorecard import Scorecard
-from pytest_harbor.text import printable
+from pytest_harbor.text import escape_ci_commands, printable
 
 _INDENT = "  "
 _GAP = "  "
@@ -29,7 +29,7 @@ def render(card: Scorecard, width: int, most_rows: int | None = None) -> list[st
                 if isinstance(part, FigureTable)
                 else _wrap(part, width, _INDENT)
             )
-    return lines[1:]
+    return [*map(escape_ci_commands, lines[1:])]
 
 
 def one_line(text: str) -> str:

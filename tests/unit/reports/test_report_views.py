@@ -118,6 +118,15 @@ def test_names_cannot_steer_a_terminal_or_add_a_line():
     assert all(line.isprintable() and not line.lstrip().startswith("::") for line in lines)
 
 
+def test_no_wrapped_line_and_no_json_is_a_ci_command():
+    name = "a ::error::b ##[error]c"
+    scorecard = card(job({name: [0]}), "mean>=1")
+    lines = [line for width in range(14, 40) for line in terminal.render(scorecard, width)]
+    assert not [line for line in lines if line.lstrip().startswith("::error")]
+    assert "##[" not in data.render(scorecard)
+    assert name in json.loads(data.render(scorecard))["agents"]["agent"]["tasks"]
+
+
 def test_json_has_ranges_with_null_for_no_limit():
     run = job({"a": [using(cost=2), "error"]})
     report = json.loads(data.render(card(run, "mean>=0.6", "no-regression", baseline=run)))
