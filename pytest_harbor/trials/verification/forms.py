@@ -17,11 +17,17 @@ from pytest_harbor.errors import (
 from pytest_harbor.results.rewards import REWARD_FILES, parse_rewards
 from pytest_harbor.tasks.step import Step
 from pytest_harbor.text import printable
-from pytest_harbor.trials.guarded import run_guarded
-from pytest_harbor.trials.leftovers import Leftovers
 from pytest_harbor.trials.trial import Trial
+from pytest_harbor.trials.verification.guarded import run_guarded
+from pytest_harbor.trials.verification.leftovers import Leftovers
 from pytest_harbor.trials.verification.once import once
-from pytest_harbor.trials.verifier import SCRIPT, RewardFile, Verifier, VerifierRun, bundled_script
+from pytest_harbor.trials.verification.verifier import (
+    SCRIPT,
+    RewardFile,
+    Verifier,
+    VerifierRun,
+    bundled_script,
+)
 
 # A shorter key is a metric's name, even if a host variable happens to hold the same word.
 _SHORTEST_SECRET_KEY = 20

@@ -10,8 +10,8 @@ from pytest_harbor.environments.base import TESTS, VERIFIER_LOGS
 from pytest_harbor.environments.packing import Archive
 from pytest_harbor.errors import ContainerDiedError, EngineError
 from pytest_harbor.tasks import files
-from pytest_harbor.trials.leftovers import Leftovers, run_check
-from pytest_harbor.trials.verifier import Verifier, VerifierRun
+from pytest_harbor.trials.verification.leftovers import Leftovers, run_check
+from pytest_harbor.trials.verification.verifier import Verifier, VerifierRun
 
 _DECOY = b"decoy\n"
 _WRITERS_OF_JSON = (b"reward.json", b"rewardkit")
