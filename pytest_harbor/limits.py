@@ -14,3 +14,6 @@ LOG_TAIL_BYTES = 1 * MIB
 #: For one folder of logs, or all artifacts of one step.
 DOWNLOAD_BYTES = 2048 * MIB
 DOWNLOAD_FILES = 100_000
+
+#: A container may have this many processes and threads, so a fork bomb cannot starve its host.
+PROCESSES = 8192

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from pytest_harbor import loading
 from pytest_harbor.context import RunContext
@@ -15,6 +15,7 @@ from pytest_harbor.tasks.network import NetworkPolicy
 
 ENTRY_POINTS = "pytest_harbor.environments"
 
+LOGS = "/logs"
 AGENT_LOGS = "/logs/agent"
 VERIFIER_LOGS = "/logs/verifier"
 ARTIFACTS = "/logs/artifacts"
@@ -56,6 +57,14 @@ class Environment(Container):
 
     def add_build(self, tool: Tool, build: str) -> None:
         self.upload_dir(tool.on_host(build), f"{tool.folder}/{build}")
+
+    def open_logs(self) -> None:
+        """Let every user pass through an image's own `/logs`, and change nothing else of it."""
+        with suppress(FileNotFoundError):
+            with self._follow(LOGS) as (_, folder, _):
+                is_closed = folder.mode & 0o111 != 0o111
+            if is_closed:
+                self.exec_as_root(f"chmod a+x {LOGS}")
 
     def stop_main(self) -> None:
         """Stop the main container and leave the sidecars running."""

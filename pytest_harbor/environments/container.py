@@ -178,6 +178,13 @@ class Container(ABC):
         with self._open(self.absolute(path)) as (top, archive):
             yield top, archive.extractfile(top) if top.isreg() else None
 
+    def owners(self, path: str) -> dict[str, tuple[int, int]]:
+        """Return the uid and gid of what lies below `path`, if archives misstate them.
+
+        The keys are relative names, and "" is `path` itself.
+        """
+        return {}
+
     def replace_dirs(self, modes: Mapping[str, int]) -> None:
         """Make each path an empty folder of root's, whatever was there."""
         steps = []

@@ -1,5 +1,6 @@
 """One container, through the engine's API."""
 
+import re
 import shlex
 import struct
 import tarfile
@@ -8,8 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from typing import IO, Any, cast
 
-import requests
-from docker.errors import APIError, NotFound, create_api_error_from_http_exception
+from docker.errors import APIError, NotFound
 
 from pytest_harbor.environments.container import ROOT, Command, Container, Sink
 from pytest_harbor.environments.docker import tmpfs
@@ -69,7 +69,9 @@ class DockerContainer(Container):
                 # docker-py reads this stream from the bare socket, and so loses whatever
                 # arrived together with the headers.
                 start = f"/exec/{created['Id']}/start"
-                with self._stream("POST", start, json={"Detach": False, "Tty": False}) as reply:
+                with self.engine.stream(
+                    "POST", start, None, json={"Detach": False, "Tty": False}
+                ) as reply:
                     for channel, chunk in _frames(cast(IO[bytes], reply.raw)):
                         first = first or chunk
                         (stderr if channel == _STDERR else stdout)(chunk)
@@ -122,7 +124,7 @@ class DockerContainer(Container):
     def _archive_from_engine(self, path: str) -> Iterator[IO[bytes]]:
         with engine_faults():
             try:
-                with self._stream(
+                with self.engine.stream(
                     "GET",
                     f"/containers/{self.name}/archive",
                     params={"path": path},
@@ -147,6 +149,15 @@ class DockerContainer(Container):
                     header.uid = int(owner)
             yield header, content
 
+    def owners(self, path: str) -> dict[str, tuple[int, int]]:
+        if not (self.engine.is_podman and self.inspect()["State"]["Running"]):
+            return {}
+        place = shlex.quote(self.absolute(path))
+        of_folder = f"cd {place} && find . -exec stat -c '%u %g %n' {{}} +"
+        script = f"if [ -d {place} ]; then {of_folder}; else stat -Lc '%u %g .' {place}; fi"
+        rows = re.findall(r"^(\d+) (\d+) \./?(.*)$", self.exec_own(script, ROOT).stdout, re.M)
+        return {name: (int(uid), int(gid)) for uid, gid, name in rows}
+
     def replace_dirs(self, modes: Mapping[str, int]) -> None:
         mounts = [f"{mount['Destination']}/" for mount in self.definition["Mounts"]]
         holds_mount = any(mount.startswith(f"{path}/") for mount in mounts for path in modes)
@@ -159,16 +170,6 @@ class DockerContainer(Container):
             archive.add_bytes(path, b"")
             archive.add_folder(path, mode)
         return self.upload(archive)
-
-    @contextmanager
-    def _stream(self, method: str, path: str, **request: Any) -> Iterator[requests.Response]:
-        url = self.engine.url(path)
-        with self.engine.api.request(method, url, stream=True, **request) as response:
-            try:
-                response.raise_for_status()
-            except requests.HTTPError as error:
-                create_api_error_from_http_exception(error)
-            yield response
 
 
 def _frames(stream: IO[bytes]) -> Iterator[tuple[int, bytes]]:

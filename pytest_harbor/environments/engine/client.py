@@ -12,7 +12,7 @@ import docker
 import requests
 import urllib3
 from docker.constants import DEFAULT_DOCKER_API_VERSION
-from docker.errors import APIError, DockerException, NotFound
+from docker.errors import APIError, DockerException, NotFound, create_api_error_from_http_exception
 from docker.utils import version_lt
 
 from pytest_harbor import limits
@@ -141,8 +141,18 @@ class Engine:
         powerless = self.info.get("Rootless") and self.info.get("CgroupVersion") == "1"
         return [limit for limit, flag in flags.items() if powerless or not self.info.get(flag)]
 
-    def url(self, path: str) -> str:
-        return f"{self.api.base_url}/v{self.api.api_version}{path}"
+    @contextmanager
+    def stream(
+        self, method: str, path: str, timeout: float | None = _CALL_TIMEOUT_SEC, **request: Any
+    ) -> Iterator[requests.Response]:
+        """Make a request that docker-py would buffer or spoil. `timeout` bounds each silence."""
+        url = f"{self.api.base_url}/v{self.api.api_version}{path}"
+        with self.api.request(method, url, stream=True, timeout=timeout, **request) as response:
+            try:
+                response.raise_for_status()
+            except requests.HTTPError as error:
+                create_api_error_from_http_exception(error)
+            yield response
 
     def cli(
         self,
@@ -174,8 +184,12 @@ class Engine:
         raise EngineError("the `docker` command is not on PATH; install Docker's client")
 
     def put_archive(self, container: str, folder: str, archive: IO[bytes]) -> None:
-        with engine_faults():
-            self.api.put_archive(container, folder, iter(lambda: archive.read(limits.MIB), b""))
+        # Podman would otherwise give every file to the container's user.
+        where = {"path": folder, "copyUIDGID": "false"}
+        chunks = iter(lambda: archive.read(limits.MIB), b"")
+        url = f"/containers/{container}/archive"
+        with engine_faults(), self.stream("PUT", url, params=where, data=chunks) as reply:
+            reply.content  # noqa: B018 - Once it is read, the connection can be used again.
 
     def remove_container(self, name: str) -> None:
         with engine_faults(), suppress(NotFound):
