@@ -16,7 +16,7 @@ from pytest_harbor.tasks import files, scripts
 
 
 class Archive:
-    """Files for a container, by absolute path. They belong to root, unless `add` is used."""
+    """Collects files for a container, by absolute path. Root owns them, unless `add` is used."""
 
     def __init__(self) -> None:
         # Past this size it moves to a file without a name, which no crash can leave behind.
@@ -46,7 +46,7 @@ class Archive:
         self.add(member)
 
     def add_path(self, target: str, source: Path, *, keep_mode: bool = False) -> None:
-        """One file, link or empty folder. It is made readable by anyone, whatever our umask."""
+        """Add one file, link or empty folder, readable by anyone whatever our umask."""
         status = source.lstat()
         mode = status.st_mode & 0o777
         if not keep_mode:
@@ -64,23 +64,15 @@ class Archive:
             self.add_path(f"{target}/{path.relative_to(source).as_posix()}", path)
 
     def add_scripts(self, target: str, content: Iterable[tuple[str, Path]], entry: str) -> None:
-        """A folder that is entered through the script `entry`, with its scripts made runnable.
-
-        Scripts in subfolders may be fixtures, so they are repaired only if `entry` runs them or
-        needed it too.
-        """
-        sources = dict(content)
-        all_damaged = entry in sources and scripts.is_damaged(sources[entry])
-        shell = sources[entry].read_text("utf-8", "replace") if entry in sources else ""
-        for name, source in sources.items():
-            is_code = all_damaged or "/" not in name or scripts.runs(shell, source.name)
-            if is_code and scripts.is_script(source):
+        """Add a folder whose script `entry` we start. That script alone is made runnable."""
+        for name, source in dict(content).items():
+            if name == entry:
                 self.add_bytes(f"{target}/{name}", scripts.repaired(source), 0o755)
             else:
                 self.add_path(f"{target}/{name}", source)
 
     def finish(self) -> IO[bytes]:
-        """The finished archive, for the caller to read and close."""
+        """Return the finished archive, for the caller to read and close."""
         self._tar.close()
         self._buffer.seek(0)
         return self._buffer

@@ -1,4 +1,4 @@
-"""`--harbor-lint`: one item for each task. It needs no engine and makes no job folder."""
+"""Makes one `--harbor-lint` item of each task. Lint needs no engine and makes no job folder."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -22,9 +22,8 @@ def activate(config: pytest.Config) -> None:
     if asked and not hasattr(config, "workerinput"):
         config.pluginmanager.register(_MustLint(), "harbor-must-lint")
     if config.getoption("harbor_datasets") or config.getini("harbor_datasets"):
-        from pytest_harbor.plugin.configuration import read_settings
+        from pytest_harbor.plugin.configuration import read_settings, usage_errors
         from pytest_harbor.plugin.datasets import Datasets
-        from pytest_harbor.plugin.run import usage_errors
 
         with usage_errors():
             Datasets(config, read_settings(config))
@@ -46,7 +45,7 @@ def report_findings(failures: list[str], warnings: Iterable[tuple[Warning, Path,
 
 
 class _MustLint:
-    """A project's own tests would otherwise pass a run that found no task."""
+    """Fails a run that linted no task, which a project's own tests would otherwise pass."""
 
     _linted = False
 
@@ -63,7 +62,7 @@ class _MustLint:
 
 
 def _collect_task(folder: SealedFolder) -> Iterable["LintFile"]:
-    task = Task.load(folder.source)
+    task = Task.load(folder.source, folder.config.rootpath)
     path = folder.path / task.config_file.name
     return [LintFile.from_parent(folder, path=path, nodeid=folder.task_id, task=task)]
 
@@ -85,12 +84,13 @@ class LintItem(pytest.Item):
         config = self.config
         trusted = any(get("harbor_allow_host_access") for get in (config.getoption, config.getini))
         failures, warnings = [], []
-        for finding in lint(self.parent.task, allow_host_access=trusted):
-            text = printable(f"[{finding.rule}] {finding.message}")
-            if finding.breaks_run:
-                failures.append(f"{os.path.relpath(finding.path)}:{finding.line}: {text}")
+        for problem in lint(self.parent.task, allow_host_access=trusted):
+            subject = f"{problem.path.name} " if problem.file_is_subject else ""
+            text = printable(f"[{problem.rule}] {subject}{problem.message}")
+            if problem.fatal:
+                failures.append(f"{os.path.relpath(problem.path)}:{problem.line}: {text}")
             else:
-                warnings.append((TaskWarning(text), finding.path, finding.line))
+                warnings.append((TaskWarning(text), problem.path, problem.line or 1))
         report_findings(failures, warnings)
 
     def reportinfo(self) -> tuple[Path, int, str]:

@@ -1,5 +1,6 @@
 """Reads a Dockerfile's instructions, and finds the images that it builds on."""
 
+import posixpath
 import re
 from collections.abc import Iterator, Mapping
 
@@ -9,7 +10,7 @@ _COPIED_FROM = re.compile(r"(?:--|[=,])from=([^\s,]+)")
 
 
 def logical_lines(text: str) -> Iterator[tuple[int, str]]:
-    """A Dockerfile's or script's numbered lines, joined, without comments and heredoc bodies."""
+    """Yield a Dockerfile's or script's numbered lines, joined, less comments and heredocs."""
     lines = enumerate(text.splitlines(), 1)
     possible_ends = {line.strip() for line in text.splitlines()}
     pending, first = "", 0
@@ -29,10 +30,28 @@ def logical_lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def instructions(dockerfile: str) -> Iterator[tuple[str, str]]:
-    """Each keyword, in capitals, with its arguments."""
+    """Yield each keyword, in capitals, with its arguments."""
     for _, line in logical_lines(dockerfile):
         keyword, *rest = line.split(maxsplit=1)
         yield keyword.upper(), "".join(rest)
+
+
+def shell_form(arguments: str) -> str:
+    """Return the command of a RUN, ENTRYPOINT or HEALTHCHECK as shell code, even from a list."""
+    code = re.sub(r"^(--\S+\s+)*(CMD\s+)?", "", arguments)
+    if re.fullmatch(r"""\[(\s*["']|[/\w]).*\]""", code):
+        code = " ".join(re.findall(r"""[^\s"',\[\]]+""", code))
+    return re.sub(r"^(CMD(-SHELL)? )?(\S*sh -\w*c )?", "", code)
+
+
+def copied_names(dockerfile: str) -> list[str]:
+    """List the paths and globs that COPY and ADD take from the build context."""
+    found = []
+    for keyword, text in instructions(dockerfile):
+        if keyword in ("COPY", "ADD") and "--from" not in text:
+            words = [word for word in re.findall(r'[^\s",\[\]]+', text) if word[:2] != "--"]
+            found += [posixpath.normpath(word).lstrip("/") or "." for word in words[:-1]]
+    return found
 
 
 def base_images(dockerfile: str, build_args: Mapping[str, str]) -> list[str]:

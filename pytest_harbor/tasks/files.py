@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from pytest_harbor import limits
-from pytest_harbor.errors import TaskError
+from pytest_harbor.paths import resolves_inside
+from pytest_harbor.tasks.links import Links, real
+from pytest_harbor.tasks.problems import file_error
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -21,14 +23,25 @@ _Rules = tuple[tuple[Path, "GitIgnoreSpec"], ...]
 def read_text(path: Path, limit: int) -> str:
     try:
         if not path.is_file():
-            raise TaskError(f"{path} is {'not a file' if path.exists() else 'missing'}")
+            raise file_error(path, f"is {'not a file' if path.exists() else 'missing'}")
         if path.stat().st_size > limit:
-            raise TaskError(f"{path} is larger than the limit of {limit // limits.MIB} MiB")
-        return path.read_text(encoding="utf-8-sig")
+            raise file_error(path, f"is larger than the limit of {limit // limits.MIB} MiB")
+        text = path.read_text(encoding="utf-8-sig")
     except UnicodeError:
-        raise TaskError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+        raise file_error(path, "is not UTF-8 text; save it as UTF-8") from None
     except OSError as error:
-        raise TaskError(f"{path} cannot be read: {error.strerror}") from None
+        raise file_error(path, f"cannot be read: {error.strerror}") from None
+    if "\0" in text:
+        raise file_error(path, "is not UTF-8 text: it holds NULs, as UTF-16 does; save it as UTF-8")
+    return text
+
+
+def read_script(path: Path) -> str:
+    """Read a script or build file for a look at its words. One that is missing is empty."""
+    if not path.is_file():
+        return ""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return file.read(limits.SCRIPT_BYTES)
 
 
 def ignore_spec(lines: Iterable[str]) -> "GitIgnoreSpec":
@@ -38,19 +51,31 @@ def ignore_spec(lines: Iterable[str]) -> "GitIgnoreSpec":
 
 
 def walk(folder: Path) -> Iterator[Path]:
-    """Everything below `folder`, sorted, each folder before its content. Links are not entered."""
-    for path in _children(folder):
+    """Yield all below `folder`, sorted, each folder before its content. Links are not entered."""
+    pending = _children(folder)[::-1]
+    while pending:
+        yield (path := pending.pop())
+        if not path.is_symlink():
+            pending += _children(path)[::-1]
+
+
+def walk_linked(folder: Path, links: Links) -> Iterator[Path]:
+    """Walk `folder`, and also enter each linked folder outside it that may be followed."""
+    for path in walk(folder):
         yield path
-        if path.is_dir() and not path.is_symlink():
-            yield from walk(path)
+        if path.is_symlink() and not resolves_inside(path, folder) and links.allows(path):
+            yield from walk_linked(path, links)
 
 
-def uploadable(folder: Path, task_dir: Path) -> Iterator[tuple[str, Path]]:
-    """The name and source of each thing that a tests or solution folder puts in a container.
+def uploadable(
+    folder: Path, links: Links | Path, *, for_agent: bool = False
+) -> Iterator[tuple[str, Path]]:
+    """Yield the name and source of all that a tests, solution or workdir folder uploads.
 
-    A link within the folder stays a link. One to elsewhere in the task gives what it points to.
+    A link within the folder stays a link. One to elsewhere gives what it points to.
     """
-    root = inside_task(folder, task_dir)
+    links = links if isinstance(links, Links) else Links(links)
+    root = links.follow(folder, for_agent=for_agent)
 
     def visit(here: Path, prefix: str, rules: _Rules) -> Iterator[tuple[str, Path]]:
         if (here / IGNORE_FILE).is_file():
@@ -60,38 +85,23 @@ def uploadable(folder: Path, task_dir: Path) -> Iterator[tuple[str, Path]]:
             if path.name == IGNORE_FILE or _ignored(path, rules):
                 continue
             source = path
-            if path.is_symlink():
-                target = inside_task(path, task_dir)
-                if any(parent.resolve().is_relative_to(target) for parent in path.parents):
-                    raise TaskError(f"{path} is a link that leads in a circle; remove it")
-                if not _stays_a_link(path, prefix):
-                    source = target
+            if path.is_symlink() and not stays_a_link(path, prefix):
+                source = links.follow(path, for_agent=for_agent)
             yield prefix + path.name, source
             if source.is_dir() and not source.is_symlink():
                 yield from visit(path, f"{prefix}{path.name}/", rules)
 
-    def _stays_a_link(link: Path, prefix: str) -> bool:
+    def stays_a_link(link: Path, prefix: str) -> bool:
         uploaded_target = os.path.normpath(prefix + os.readlink(link))
-        return link.resolve() == root / uploaded_target and not (
-            os.path.isabs(os.readlink(link)) or uploaded_target.startswith("..")
-        )
+        leaves = os.path.isabs(os.readlink(link)) or uploaded_target.startswith("..")
+        return not leaves and link.exists() and real(link) == root / uploaded_target
 
     return visit(folder, "", ())
 
 
-def inside_task(path: Path, task_dir: Path) -> Path:
-    """What `path` really is, provided that it exists and belongs to the task."""
-    target = Path(os.path.realpath(path))
-    if not target.is_relative_to(task_dir.resolve()):
-        raise TaskError(f"{path} links to {target}, outside the task; copy the file in instead")
-    if not target.exists():
-        raise TaskError(f"{path} is a broken or circular link; remove it")
-    return target
-
-
 def file_hash(path: Path) -> str:
     status = path.stat()
-    return _file_hash(path, status.st_mtime_ns, status.st_size)
+    return _file_hash(path, status.st_ino, status.st_mtime_ns, status.st_size)
 
 
 def path_hash(path: Path) -> str:
@@ -99,17 +109,20 @@ def path_hash(path: Path) -> str:
 
 
 def tree_hash(folder: Path) -> str:
-    """Changes with any name, content, link or execute bit below `folder`."""
+    """Hash every name, content, link and execute bit below `folder`, as a build sees them."""
     digest = hashlib.sha256()
     for path in walk(folder):
-        if path.is_symlink():
-            state = f"link {os.readlink(path)}"
-        elif path.is_file():
-            state = f"file {path.stat().st_mode & 0o111} {file_hash(path)}"
-        else:
-            state = "folder"
-        digest.update(os.fsencode(f"{path.relative_to(folder)}\0{state}\0"))
+        digest.update(os.fsencode(f"{path.relative_to(folder)}\0{state(path)}\0"))
     return digest.hexdigest()
+
+
+def state(path: Path) -> str:
+    """Describe a file, link or folder by all about it that reaches a container."""
+    if path.is_symlink():
+        return f"link {os.readlink(path)}"
+    if path.is_file():
+        return f"file {path.stat().st_mode & 0o111} {file_hash(path)}"
+    return "folder"
 
 
 def stream_hash(stream: IO[bytes]) -> str:
@@ -125,7 +138,7 @@ def _file_hash(path: Path, *_version: int) -> str:
         with path.open("rb") as file:
             return stream_hash(file)
     except OSError as error:
-        raise TaskError(f"{path} cannot be read: {error.strerror}") from None
+        raise file_error(path, f"cannot be read: {error.strerror}") from None
 
 
 def _children(folder: Path) -> list[Path]:

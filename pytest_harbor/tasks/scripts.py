@@ -1,47 +1,219 @@
-"""Repairs scripts as Windows editors and zip files leave them. The files on disk never change."""
+"""Deals with scripts as Windows editors and zip files leave them. Files on disk never change.
+
+Only the scripts that we start are repaired: `test.sh`, `solve.sh` and a step's `setup.sh`. Any
+other file may be a fixture, or the very thing that the agent has to mend, so it stays as it is.
+Where that would make right work fail, the task is refused.
+"""
 
 import codecs
-import os
+import posixpath
 import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_harbor import limits
 from pytest_harbor.errors import TaskError
+from pytest_harbor.tasks import files, shell
+from pytest_harbor.tasks.problems import Problem, file_problem
+
+_SHELLS = ("bash", "sh", "dash", "source", ".")
+_OWN_FOLDER = re.compile(r"\$\((cd )?(\$\()?(dirname|realpath) .*\)|\$\{(0|BASH_SOURCE\S*)%/\*\}")
+_SPAWNED = re.compile(r"""\b(?:run|call|check_\w+|Popen|system)\(\s*\[?\s*["'](/[\w./-]+)""")
+#: A script or Dockerfile that says one of these mends line endings itself.
+STRIPS_CR = re.compile(r"dos2unix|fromdos|\\r|\\015")
+SETS_MODES = re.compile(r"chmod|\binstall\s+-")
+#: No program that reads these cares how their lines end.
+_INDIFFERENT = re.compile(
+    r"\.(docker|git|harbor)ignore|\.gitattributes|README(\.md)?|requirements[\w-]*\.txt"
+    r"|docker-compose\.yaml|test_\w+\.py|\w+_test\.py|conftest\.py"
+)
+_LF_FIX = (
+    "convert it to LF (in git: `* text=auto eol=lf` in .gitattributes, then check the task out"
+    " again)"
+)
 
 
 def is_script(path: Path) -> bool:
     if path.is_symlink() or not path.is_file() or path.stat().st_size > limits.SCRIPT_BYTES:
         return False
-    with path.open("rb") as file:
-        return path.suffix == ".sh" or file.read(5).removeprefix(codecs.BOM_UTF8)[:2] == b"#!"
+    return path.suffix == ".sh" or _start(path).removeprefix(codecs.BOM_UTF8).startswith(b"#!")
+
+
+def is_executable(path: Path) -> bool:
+    return bool(path.stat().st_mode & 0o100)
 
 
 def refuse_utf16(script: Path) -> None:
-    """Any other encoding is the shell's business."""
-    if is_script(script) and script.read_bytes()[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-        raise TaskError(f"{script} is UTF-16 text; save it as UTF-8")
+    if problem := _utf16(script):
+        raise TaskError(problem)
+
+
+def repair(content: bytes) -> bytes:
+    """Return a script without its byte order mark and its Windows or old Mac line endings."""
+    content = content.removeprefix(codecs.BOM_UTF8)
+    if b"\n" not in content:
+        return content.replace(b"\r", b"\n")
+    return content.replace(b"\r\n", b"\n") if _ends_lines_with_crlf(content) else content
 
 
 def repaired(path: Path) -> bytes:
-    """A script's content without byte order mark and CRLF line endings."""
-    content = path.read_bytes().removeprefix(codecs.BOM_UTF8)
-    # A few CRLFs after a clean first line are data that the script means to hold.
-    first_line = content.partition(b"\n")[0]
+    return repair(path.read_bytes())
+
+
+def repairs(script: Path) -> list[str]:
+    """List what is done to a script that we start, on its way into the container."""
+    content = script.read_bytes()
+    body = content.removeprefix(codecs.BOM_UTF8)
+    done = {
+        "removed its byte order mark": body != content,
+        "changed its line endings to LF": repair(body) != body,
+        "made it executable": not is_executable(script),
+    }
+    return [action for action, is_needed in done.items() if is_needed]
+
+
+def has_crlf(path: Path) -> bool:
+    """Tell whether `path` is a text file with Windows line endings."""
+    start = _start(path) if path.is_file() else b""
+    return b"\0" not in start and b"\r\n" in start and _ends_lines_with_crlf(start)
+
+
+def crlf_problem(candidates: Iterable[Path], witness: Path, *, fatal: bool) -> Iterator[Problem]:
+    """Report the CRLF files among `candidates`, given a `witness` that suggests a conversion."""
+    found = [path for path in candidates if _minds_line_endings(path) and has_crlf(path)]
+    if found:
+        more = f", and {len(found) - 1} more files" if len(found) > 1 else ""
+        message = (
+            f"has CRLF line endings, like {witness.name}{more}. That looks like a Windows checkout,"
+            f" in which right work can fail, and we change no such file; {_LF_FIX}. If its CRLF is"
+            f" meant, save {witness.name} with LF."
+        )
+        yield Problem(found[0], message, fatal=fatal, file_is_subject=True)
+
+
+def unrunnable(script: Path, runner: str, *, directly: bool = False) -> Problem | None:
+    """Say why a script that we do not repair would fail when `runner` runs it, if it would."""
+    if directly and not is_executable(script):
+        fix = "run `chmod +x` on it, or call it through its interpreter"
+        return file_problem(script, f"is not executable, and {runner} runs it; {fix}")
+    if has_crlf(script):
+        return file_problem(script, f"has CRLF line endings, and {runner} runs it; {_LF_FIX}")
+    if _start(script).startswith(codecs.BOM_UTF8):
+        fix = "save it as UTF-8 without one"
+        return file_problem(script, f"starts with a byte order mark, and {runner} runs it; {fix}")
+    return None
+
+
+@dataclass(frozen=True)
+class Call:
+    """Names a file that shell code runs."""
+
+    path: str
+    #: Otherwise it is handed to a shell, which needs no execute bit.
+    is_direct: bool
+
+
+def calls(commands: Iterable[shell.Command], own_folder: str) -> Iterator[Call]:
+    """Yield the files that a script in `own_folder` runs. Paths are absolute where that is sure."""
+    values: dict[str, str] = {}
+    cwd = ""
+
+    def expand(word: str) -> str:
+        word = _OWN_FOLDER.sub(lambda _: own_folder, word)
+        return re.sub(r"\$\{?(\w+)\}?", lambda use: values.get(use[1], use[0]), word)
+
+    for command in commands:
+        for word in command.words:
+            if assignment := re.fullmatch(r"(\w+)=(.*)", word):
+                values[assignment[1]] = expand(assignment[2])
+        program, *rest = map(expand, command.arguments)
+        operand = next((word for word in rest if not word.startswith("-")), "")
+        if program == "cd":
+            cwd = "" if command.is_nested or "$" in operand else posixpath.join(cwd, operand)
+        elif posixpath.basename(program) in _SHELLS and operand and "-n" not in rest:
+            yield Call(posixpath.normpath(posixpath.join(cwd, operand)), is_direct=False)
+        elif "/" in program:
+            yield Call(posixpath.normpath(posixpath.join(cwd, program)), is_direct=True)
+
+
+@dataclass(frozen=True)
+class Upload:
+    """Holds a folder as a container gets it, with the script in it that we start."""
+
+    #: Its place in the container. A step's workdir has none that is known.
+    target: str
+    entry: str
+    sources: Mapping[str, Path]
+    #: Code that has run before, and may have set execute bits.
+    prelude: str = ""
+
+    @property
+    def has_script(self) -> bool:
+        return self.entry in self.sources and self.script.is_file()
+
+    @property
+    def script(self) -> Path:
+        return self.sources[self.entry]
+
+    def problems(self) -> Iterator[Problem]:
+        """Yield why the entry script, or a helper that it runs, would not run."""
+        if self.script.stat().st_size > limits.SCRIPT_BYTES:
+            size = limits.SCRIPT_BYTES // limits.MIB
+            yield file_problem(self.script, f"is larger than the limit of {size} MiB")
+        elif problem := _utf16(self.script):
+            yield problem
+        else:
+            yield from self._helper_problems()
+
+    def _helper_problems(self) -> Iterator[Problem]:
+        pending, seen, code = [self.entry], {self.entry}, self.prelude
+        if self.target == "/tests":
+            pending += (name for name in self.sources if name.endswith(".py"))
+        while pending:
+            runner = pending.pop(0)
+            text = files.read_script(self.sources[runner])
+            code += text
+            for call in self._calls(runner, text):
+                name = call.path.removeprefix(f"{self.target}/") if self.target else call.path
+                if name not in self.sources or not self.sources[name].is_file():
+                    continue
+                directly = call.is_direct and not SETS_MODES.search(code)
+                problem = unrunnable(self.sources[name], runner, directly=directly)
+                if name != self.entry and problem and (directly or not STRIPS_CR.search(code)):
+                    yield problem
+                if name not in seen and (name.endswith(".sh") or not call.is_direct):
+                    seen.add(name)
+                    pending.append(name)
+
+    def _calls(self, runner: str, text: str) -> Iterator[Call]:
+        if runner.endswith(".py"):
+            found = (Call(path, is_direct=True) for path in _SPAWNED.findall(text))
+        else:
+            folder = posixpath.dirname(posixpath.join(self.target, runner)) or "."
+            found = (call for call in calls(shell.parse(text), folder))
+        # Elsewhere, a relative path names a file of the agent's.
+        return (call for call in found if call.path.startswith(self.target))
+
+
+def _utf16(script: Path) -> Problem | None:
+    start = _start(script)
+    is_wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in start[:2]
+    return file_problem(script, "is UTF-16 text; save it as UTF-8") if is_wide else None
+
+
+def _ends_lines_with_crlf(content: bytes) -> bool:
+    # A few CRLFs after a clean first line are data that the file means to hold.
     mostly = 2 * content.count(b"\r\n") >= content.count(b"\n")
-    return content.replace(b"\r\n", b"\n") if first_line.endswith(b"\r") or mostly else content
+    return mostly or content.partition(b"\n")[0].endswith(b"\r")
 
 
-def runs(shell: str, name: str) -> bool:
-    """Whether the shell code runs or sources a file of this name, and does not just read it."""
-    command_start = r"(^|[;&|]|(?<![\w.])(RUN|source|bash|sh|then|do|if)\s|(?<!\S)\.\s)"
-    folder = r"(\$\([^)\s]*\s[^)]*\)|\S){0,200}?"
-    pattern = rf"{command_start}[ \t]*(-\w+\s+)*{folder}\b{re.escape(name)}\b"
-    return name in shell and bool(re.search(pattern, shell, re.MULTILINE))
+def _minds_line_endings(path: Path) -> bool:
+    if path.name == "Dockerfile":
+        return "<<" in files.read_script(path)  # A heredoc keeps its CRs.
+    return not _INDIFFERENT.fullmatch(path.name)
 
 
-def from_windows(path: Path) -> bool:
-    return path.is_file() and repaired(path) != path.read_bytes()
-
-
-def is_damaged(script: Path) -> bool:
-    return script.is_file() and (from_windows(script) or not os.access(script, os.X_OK))
+def _start(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(65536)

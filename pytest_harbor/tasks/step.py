@@ -1,4 +1,4 @@
-"""One run of agent and verifier, with all that it inherits from its task filled in."""
+"""Resolves each step, one run of agent and verifier, with all that it inherits from its task."""
 
 import re
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ from pytest_harbor.tasks.config import (
 from pytest_harbor.tasks.files import read_text
 from pytest_harbor.tasks.network import NetworkPolicy
 
+INSTRUCTION_FILE = "instruction.md"
 DOCKERFILE = "Dockerfile"
 COMPOSE_FILE = "docker-compose.yaml"
 
@@ -24,11 +25,11 @@ _CANARY = re.compile(r"(<!--.*canary.*-->|#.*canary.*)", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Definition:
-    """A container as a task defines it: a table, and the folder that it is built from."""
+    """Defines a container of a task by a table, and the folder that it is built from."""
 
     table: EnvironmentTable
     folder: Path
-    #: A verifier's own image, which holds /tests already.
+    #: Whether this is a verifier's own image, which holds /tests already.
     bundles_tests: bool = False
 
 
@@ -38,9 +39,9 @@ class Verifier:
     user: str | None
     env: dict[str, str]
     network: NetworkPolicy
-    #: Laid over one another in /tests.
+    #: These folders are laid over one another in /tests.
     tests: tuple[Path, ...]
-    #: None for a verifier that runs in the agent's container.
+    #: This is None for a verifier that runs in the agent's container.
     separate: Definition | None
 
     @property
@@ -50,7 +51,7 @@ class Verifier:
 
 @dataclass(frozen=True)
 class Step:
-    #: None for the one step of a task without `[[steps]]`.
+    #: This is None for the one step of a task without `[[steps]]`.
     name: str | None
     folder: Path
     solution: Path
@@ -65,7 +66,7 @@ class Step:
 
     @property
     def instruction(self) -> str:
-        return without_canary(read_text(self.folder / "instruction.md", limits.INSTRUCTION_BYTES))
+        return without_canary(read_text(self.folder / INSTRUCTION_FILE, limits.INSTRUCTION_BYTES))
 
     @property
     def workdir_files(self) -> Path | None:
@@ -73,8 +74,15 @@ class Step:
         return folder if self.name and folder.is_dir() else None
 
     def lets_through(self, rewards: dict[str, float]) -> bool:
-        """Whether the next step may start."""
+        """Tell whether the next step may start."""
         return all(key in rewards and rewards[key] >= low for key, low in self.min_reward.items())
+
+
+def is_blank(instruction: str) -> bool:
+    """Tell whether an instruction holds nothing but comments, canaries and invisible characters."""
+    lines = re.sub(r"(?s)<!--(?:(?!<!--).)*?-->", "", instruction).splitlines()
+    visible = ("".join(filter(str.isprintable, line)).strip() for line in lines)
+    return all(not line or _CANARY.fullmatch(line) for line in visible)
 
 
 def without_canary(instruction: str) -> str:

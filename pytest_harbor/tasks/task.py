@@ -1,6 +1,5 @@
-"""A task folder, read and checked."""
+"""Reads a task folder, and checks it."""
 
-import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,38 +8,52 @@ from functools import cached_property
 from pathlib import Path
 
 from pytest_harbor import limits
-from pytest_harbor.errors import TaskError
+from pytest_harbor.errors import CannotRunError, TaskError
 from pytest_harbor.tasks import digest, files, scripts
+from pytest_harbor.tasks.checks import SETUP_SCRIPT, SOLVE_SCRIPT, TEST_SCRIPT, FileChecks
 from pytest_harbor.tasks.config import TaskConfig
 from pytest_harbor.tasks.discovery import CONFIG_FILE
-from pytest_harbor.tasks.step import COMPOSE_FILE, DOCKERFILE, Definition, Step, resolve_steps
-from pytest_harbor.tasks.toml import read_toml, unknown_keys, validate
+from pytest_harbor.tasks.layout import near_names
+from pytest_harbor.tasks.links import Links
+from pytest_harbor.tasks.problems import Problem, encodable, file_problem, problem_of
+from pytest_harbor.tasks.safeguards import key_problems
+from pytest_harbor.tasks.step import Definition, Step, resolve_steps
+from pytest_harbor.tasks.toml import read_toml, validate
 
 _QUOTED = re.compile(r"""["']([\w./-]+)""")
-_OTHER_COMPOSE_NAMES = ("docker-compose.yml", "compose.yaml", "compose.yml")
 
 
 @dataclass(frozen=True)
 class Task:
     path: Path
     config: TaskConfig
-    #: Why `task.toml` could not be read. `config` then holds the defaults, and `check` raises.
-    load_error: str | None = None
+    #: This says why the task could not be loaded. `config` then holds the defaults.
+    load_problem: Problem | None = None
+    #: The task's links may point anywhere in this project. See `links` for the rules.
+    root: Path | None = None
 
     @classmethod
-    def load(cls, path: Path) -> "Task":
-        """Read `task.toml`. This is quick; `check` looks at the other files."""
+    def load(cls, path: Path, root: Path | None = None) -> "Task":
+        """Read `task.toml`. This is quick and never raises; `check` looks at the other files."""
         file = path / CONFIG_FILE
         try:
+            if encodable(str(path)) != str(path):
+                raise TaskError(file_problem(path, "has a name that is not UTF-8; rename it"))
             if file.is_symlink():
-                files.inside_task(file, path)
-            return cls(path, validate(TaskConfig, read_toml(file), file))
-        except TaskError as error:
-            return cls(path, TaskConfig(), str(error))
+                Links(path, root).follow(file)
+            for problem in near_names(path, CONFIG_FILE) if not file.exists() else ():
+                raise TaskError(problem)
+            return cls(path, validate(TaskConfig, read_toml(file), file), root=root)
+        except (TaskError, OSError) as error:
+            return cls(path, TaskConfig(), problem_of(error, path), root)
+
+    @property
+    def load_error(self) -> str | None:
+        return str(self.load_problem) if self.load_problem else None
 
     @property
     def name(self) -> str:
-        return self.config.task.name if self.config.task else self.path.name
+        return self.config.task.name if self.config.task else encodable(self.path.name)
 
     @property
     def config_file(self) -> Path:
@@ -62,7 +75,7 @@ class Task:
 
     @cached_property
     def steps(self) -> tuple[Step, ...]:
-        """A task without `[[steps]]` has one."""
+        """Return the steps in order. A task without `[[steps]]` has one."""
         return resolve_steps(self.config, self.path)
 
     @property
@@ -71,13 +84,13 @@ class Task:
 
     @property
     def definitions(self) -> list[Definition]:
-        """The agent's container, then those of separate verifiers."""
+        """List the agent's container, then those of separate verifiers."""
         separate = (step.verifier.separate for step in self.steps)
         return [self.environment, *filter(None, separate)]
 
     @property
     def keywords(self) -> set[str]:
-        """What `-k` matches besides the node id."""
+        """Return what `-k` matches besides the node id."""
         if self.load_error:
             return {self.name, *self._quoted_words()}
         words = [self.name, *(self.config.task.keywords if self.config.task else ())]
@@ -87,82 +100,79 @@ class Task:
         return set(words)
 
     def _quoted_words(self) -> list[str]:
-        """So that `-k` does not drop a task just because its tags cannot be parsed."""
+        """List the quoted words of a broken `task.toml`, so that `-k TAG` does not drop it."""
         with suppress(TaskError):
-            file = files.inside_task(self.config_file, self.path)
+            file = self.links.follow(self.config_file)
             return _QUOTED.findall(files.read_text(file, limits.TASK_TOML_BYTES))
         return []
 
     @cached_property
+    def links(self) -> Links:
+        return Links(self.path, self.root)
+
+    def files_in(self, *folders: Path) -> dict[str, Path]:
+        """Map each name that tests, solution or workdir folders upload to its source here."""
+        return self._checks.uploads(folders)
+
+    @cached_property
     def digest(self) -> str:
-        return digest.package_digest(self.path)
+        return digest.package_digest(self.path, self.links)
 
     @cached_property
     def content_hash(self) -> str:
-        return digest.content_hash(self.path)
+        return digest.content_hash(self.path, self.links)
+
+    @cached_property
+    def repairs(self) -> list[str]:
+        """List, for a trial's log, what is repaired in the container's copy of each script."""
+        started = [
+            script
+            for step in self.steps
+            for script in (
+                *([step.workdir_files / SETUP_SCRIPT] if step.workdir_files else []),
+                step.solution / SOLVE_SCRIPT,
+                *(folder / TEST_SCRIPT for folder in step.verifier.tests),
+            )
+            if script.is_file() and self.links.allows(script)
+        ]
+        return [
+            f"repaired the container's copy of {script.relative_to(self.path)}: {', '.join(done)}"
+            for script in dict.fromkeys(started)
+            if (done := scripts.repairs(script))
+        ]
 
     @property
     def warnings(self) -> list[str]:
-        keys = unknown_keys(self.config)
-        found = [f"{self.config_file}: {key}" for key in keys if not key.drops_safeguard]
-        for folder in dict.fromkeys(each.folder for each in self.definitions):
-            if not (folder / COMPOSE_FILE).exists():
-                found += [
-                    f"{folder / name} is ignored; to run its services, rename it {COMPOSE_FILE}"
-                    for name in _OTHER_COMPOSE_NAMES
-                    if (folder / name).exists()
-                ]
-        return found
+        return [str(problem) for problem in self.problems() if not problem.fatal]
 
     def check(self, *, verify: bool = True) -> None:
         """Raise unless the task has all that a trial needs."""
-        if problem := next(self.problems(verify=verify), None):
-            raise TaskError(problem)
+        for problem in self.problems(verify=verify):
+            if problem.fatal:
+                raise TaskError(problem)
 
-    def problems(self, *, verify: bool = True) -> Iterator[str]:
-        if self.load_error:
-            yield self.load_error
+    def check_solution(self) -> None:
+        """Raise unless the oracle can run. Only a task with no solution at all is skipped."""
+        for problem in self.solution_problems():
+            if problem.fatal:
+                raise TaskError(problem)
+        for step in self.steps:
+            if not (script := step.solution / SOLVE_SCRIPT).exists():
+                raise CannotRunError(f"the oracle has no solution to run: {script} is missing")
+
+    def problems(self, *, verify: bool = True) -> Iterator[Problem]:
+        """Yield what is wrong for any agent, whether it is fatal or only a warning."""
+        if self.load_problem:
+            yield self.load_problem
             return
-        for key in unknown_keys(self.config):
-            if key.drops_safeguard:
-                yield (
-                    f"{self.config_file}: {key} (It looks like a network setting, and ignoring it"
-                    " could leave the network open. Correct it, or move it to [environment].)"
-                )
-        if os.path.lexists(self.path / "conftest.py"):
-            yield (
-                f"{self.path / 'conftest.py'} is refused: nothing in a task folder runs on the"
-                " host. Move it into tests/ if the verifier needs it, or out of the task."
-            )
-        try:
-            for definition in self.definitions:
-                self._check_definition(definition)
-            for step in self.steps:
-                self._check_step(step, verify)
-        except TaskError as error:
-            yield str(error)
+        yield from key_problems(self.config, self.steps, self.config_file)
+        yield from self._checks.for_agent
+        if verify:
+            yield from self._checks.for_verifier
 
-    def _check_definition(self, definition: Definition) -> None:
-        folder = definition.folder
-        present = [folder / name for name in (DOCKERFILE, COMPOSE_FILE) if (folder / name).exists()]
-        for path in [folder, *present] if folder.exists() else []:
-            files.inside_task(path, self.path)
-        if not present and not definition.table.docker_image:
-            raise TaskError(
-                f"{folder / DOCKERFILE} is missing (the name's letter case counts)."
-                f" Add it, or set docker_image in {self.config_file}."
-            )
+    def solution_problems(self) -> list[Problem]:
+        return [] if self.load_problem else self._checks.for_oracle
 
-    def _check_step(self, step: Step, verify: bool) -> None:
-        _ = step.instruction
-        files.inside_task(step.folder / "instruction.md", self.path)
-        if not (verify and step.verifier.uploads_tests) or self.config.environment.os == "windows":
-            return
-        uploaded = [dict(files.uploadable(folder, self.path)) for folder in step.verifier.tests]
-        if not any("test.sh" in names for names in uploaded):
-            script = step.folder / "tests" / "test.sh"
-            cause = f"is excluded by {files.IGNORE_FILE}" if script.exists() else "is missing"
-            raise TaskError(f"{script} {cause}; the verifier needs it")
-        for names in uploaded:
-            if "test.sh" in names:
-                scripts.refuse_utf16(names["test.sh"])
+    @cached_property
+    def _checks(self) -> FileChecks:
+        return FileChecks(self.path, self.links, self.environment, self.steps)

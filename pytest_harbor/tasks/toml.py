@@ -13,19 +13,21 @@ from pytest_harbor import limits
 from pytest_harbor.errors import TaskError
 from pytest_harbor.tasks.config import Table
 from pytest_harbor.tasks.files import read_text
+from pytest_harbor.tasks.problems import INVALID_CONFIG, Keys, Problem, file_problem
 
 T = TypeVar("T", bound=Table)
-
-_NETWORK_KEYS = ("network_mode", "allowed_hosts", "allow_internet")
-_NETWORK_WORDS = ("network", "networking", "no_network", "internet", "allow_network")
 
 
 @dataclass(frozen=True)
 class UnknownKey:
-    path: str
+    keys: Keys
+    value: object
+    #: The known key of the same table that is most like it.
     nearest: str | None
-    #: It looks like a network setting, so ignoring it could leave the network open.
-    drops_safeguard: bool
+
+    @property
+    def path(self) -> str:
+        return ".".join(map(str, self.keys))
 
     def __str__(self) -> str:
         hint = f"; did you mean {self.nearest}?" if self.nearest else ""
@@ -36,38 +38,35 @@ def read_toml(path: Path, limit: int = limits.TASK_TOML_BYTES) -> dict[str, Any]
     try:
         return tomli.loads(read_text(path, limit))
     except (tomli.TOMLDecodeError, RecursionError) as error:
-        raise TaskError(f"{path} is not valid TOML: {error}") from None
+        line = getattr(error, "lineno", None)
+        problem = file_problem(path, f"is not valid TOML: {error}", INVALID_CONFIG, line)
+        raise TaskError(problem) from None
 
 
-def validate(model: type[T], data: object, source: object) -> T:
+def validate(model: type[T], data: object, source: object, within: Keys = ()) -> T:
+    """Check `data`, which is the table `within` of a file, or has `source` for its label."""
     try:
         return model.model_validate(data)
     except ValidationError as error:
-        problems = (
-            f"{'.'.join(map(str, each['loc'])) or 'top level'}:"
+        places = [(*within, *each["loc"]) for each in error.errors()]
+        message = "; ".join(
+            f"{'.'.join(map(str, keys)) or 'top level'}:"
             f" {each['msg'].removeprefix('Value error, ')}"
-            for each in error.errors()
+            for keys, each in zip(places, error.errors(), strict=True)
         )
-        raise TaskError(f"{source}: {'; '.join(problems)}") from None
+        if isinstance(source, Path):
+            raise TaskError(Problem(source, message, INVALID_CONFIG, keys=places[0])) from None
+        raise TaskError(f"{source}: {message}") from None
 
 
-def unknown_keys(table: Table, prefix: str = "") -> Iterator[UnknownKey]:
-    known = type(table).model_fields
+def unknown_keys(table: Table, within: Keys = ()) -> Iterator[UnknownKey]:
+    fields = type(table).model_fields
+    known = [key for key, field in fields.items() if not field.exclude]
     for key, value in (table.model_extra or {}).items():
         nearest = get_close_matches(key.lower(), known, n=1)
-        yield UnknownKey(prefix + key, next(iter(nearest), None), _about_network(key, value))
-    for key in sorted(table.model_fields_set & known.keys()):
+        yield UnknownKey((*within, key), value, next(iter(nearest), None))
+    for key in sorted(table.model_fields_set.intersection(known)):
         value = getattr(table, key)
         for child in value if isinstance(value, list) else [value]:
             if isinstance(child, Table):
-                yield from unknown_keys(child, f"{prefix}{key}.")
-
-
-def _about_network(key: str, value: object) -> bool:
-    name = key.lower().replace("-", "_")
-    if name in _NETWORK_WORDS or get_close_matches(name, _NETWORK_KEYS, cutoff=0.8):
-        return True
-    tables = value if isinstance(value, list) else [value]
-    return any(
-        _about_network(*pair) for each in tables if isinstance(each, dict) for pair in each.items()
-    )
+                yield from unknown_keys(child, (*within, key))

@@ -11,9 +11,10 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from filelock import FileLock
-from platformdirs import user_cache_path
 
 from pytest_harbor.errors import ConfigError
+from pytest_harbor.paths import resolves_inside, walk_tree
+from pytest_harbor.tasks.links import datasets_folder
 from pytest_harbor.text import tail
 
 _COMMIT = re.compile(r"[0-9a-f]{40}", re.IGNORECASE)
@@ -42,7 +43,7 @@ def repository_name(url: str) -> str:
 
 
 def pin(url: str, ref: str | None) -> str:
-    """The commit that a branch or tag is at. A commit's full id needs no network."""
+    """Return the commit that a branch or tag is at. A commit's full id needs no network."""
     if ref and _COMMIT.fullmatch(ref):
         return ref.lower()
     ref = ref or "HEAD"
@@ -59,11 +60,11 @@ def pin(url: str, ref: str | None) -> str:
 
 
 def checkout(url: str, commit: str, folders: Collection[str]) -> Path:
-    """The files of `commit`. With `folders`, others may be left out."""
+    """Return a folder with the files of `commit`. With `folders`, others may be left out."""
     wanted = [] if "." in folders else sorted(folders)
     key = hashlib.sha256(repr((without_credentials(url), wanted)).encode()).hexdigest()[:12]
     entry = _cache() / f"{commit}-{key}"
-    name = repository_name(url)  # Of a task that is the whole repository, too.
+    name = repository_name(url)  # It also names a task that is the whole repository.
     with FileLock(f"{entry}.lock"):
         if not entry.is_dir():
             draft = entry.with_suffix(".draft")
@@ -89,7 +90,7 @@ def prune_checkouts(older_than_sec: float) -> list[Path]:
 
 
 def _cache() -> Path:
-    folder = user_cache_path("pytest-harbor") / "datasets"
+    folder = datasets_folder()
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
     # CI often keeps caches inside the project. pytest does not look into what it takes for a
     # virtual environment, which its older versions tell by the second file.
@@ -109,11 +110,22 @@ def _fetch(url: str, commit: str, folders: list[str], target: Path) -> None:
     sparse = ["--filter=blob:none"] if folders else []
     _git(url, *there, "fetch", "--quiet", "--depth=1", *sparse, "origin", commit)
     _git(url, *there, "checkout", "--quiet", "--detach", commit)
+    if any(_links_to_the_rest(target / folder, target) for folder in folders):
+        _git(url, *there, "sparse-checkout", "disable")
     shutil.rmtree(target / ".git")
 
 
+def _links_to_the_rest(folder: Path, repository: Path) -> bool:
+    """Tell whether a link in `folder` leads to a part of the repository that was left out."""
+    entries = walk_tree(folder) if folder.is_dir() and not folder.is_symlink() else ()
+    links = (Path(entry) for _, entry in entries if entry.is_symlink())
+    return any(
+        resolves_inside(link, repository) and not resolves_inside(link, folder) for link in links
+    )
+
+
 def _login(url: str) -> tuple[str, list[str], dict[str, str]]:
-    """The URL, options and variables with which git logs in. Anyone can read a command line."""
+    """Return the URL, options and variables for git to log in, with no secret in an argument."""
     if not (match := _LOGIN.match(url)):
         return url, [], {}
     scheme, user, password, host = match.groups(default="")

@@ -1,45 +1,57 @@
 """Finds what is wrong with a task from its files alone. docs/authoring.md lists the rules."""
 
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
+from pytest_harbor import limits
 from pytest_harbor.errors import TaskError
-from pytest_harbor.tasks.lint import compose, configuration, images, verifiers
-from pytest_harbor.tasks.lint.findings import Finding, from_message
+from pytest_harbor.tasks import files
+from pytest_harbor.tasks.lint import compose, configuration, images, scripts
 from pytest_harbor.tasks.lint.selection import DEFAULT_RULES, selected_rules
+from pytest_harbor.tasks.problems import Problem, problem_of
 from pytest_harbor.tasks.task import Task
 
-_CHECKS = (configuration.check, verifiers.check, images.check, compose.check)
 
-
-def lint(task: Task, *, allow_host_access: bool = False) -> list[Finding]:
-    found = set(_findings(task))
+def lint(task: Task, *, allow_host_access: bool = False) -> list[Problem]:
+    """List the problems that the task's rules select, each with its line, in the files' order."""
+    found = list(_problems(task, allow_host_access))
     try:
         rules = selected_rules(task)
     except TaskError as error:
         rules = DEFAULT_RULES
-        found.add(from_message(task, "invalid-task-config", str(error)))
+        found.append(problem_of(error, task.path))
+    located = {replace(each, line=each.line or _line(task, each), keys=()) for each in found}
     return sorted(
-        replace(each, breaks_run=False)
-        if allow_host_access and each.rule.startswith("compose-")
-        else each
-        for each in found
-        if each.rule in rules
+        (each for each in located if each.rule in rules),
+        key=lambda each: (each.path, each.line, each.rule, each.message),
     )
 
 
-def _findings(task: Task) -> Iterator[Finding]:
-    for check in (_problems,) if task.load_error else (_problems, *_CHECKS):
+def _problems(task: Task, allow_host_access: bool) -> Iterator[Problem]:
+    yield from task.problems()
+    yield from task.solution_problems()
+    if task.load_problem:
+        return
+    judge_compose = partial(compose.check, allow_host_access=allow_host_access)
+    for check in (configuration.check, scripts.check, images.check, judge_compose):
         try:
             yield from check(task)
-        except TaskError as error:
-            yield from_message(task, "invalid-task-files", str(error))
-        except OSError as error:
-            message = f"{error.filename} cannot be read: {error.strerror}"
-            yield from_message(task, "invalid-task-files", message)
+        except (TaskError, OSError) as error:
+            yield problem_of(error, task.path)
 
 
-def _problems(task: Task) -> Iterator[Finding]:
-    for problem in task.problems():
-        in_config = problem.startswith(str(task.config_file))
-        yield from_message(task, f"invalid-task-{'config' if in_config else 'files'}", problem)
+def _line(task: Task, problem: Problem) -> int:
+    """Find the line on which a TOML file has the problem's keys, or as many as it has."""
+    text, place = "", 0
+    with suppress(TaskError):
+        if problem.keys:
+            text = files.read_text(task.links.follow(problem.path), limits.TASK_TOML_BYTES)
+    text = re.sub(r"(?m)^[ \t]*#.*", "", text)
+    for key in problem.keys:
+        pattern = re.compile(rf"""(?<![\w-]){re.escape(str(key))}["']?[ \t]*[.=\]]""")
+        if match := pattern.search(text, place):
+            place = match.start()
+    return 1 + text.count("\n", 0, place)

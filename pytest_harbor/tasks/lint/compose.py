@@ -1,109 +1,116 @@
-"""Rules about compose files, read as written: values that hold variables are passed over."""
+"""Judges compose files by the rules of a run, and adds advice of its own."""
 
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
-import yaml
-from yaml import Node
-
-from pytest_harbor.errors import TaskError
+from pytest_harbor.tasks import files
+from pytest_harbor.tasks.compose.access import Access, binds
+from pytest_harbor.tasks.compose.inputs import Inputs
+from pytest_harbor.tasks.compose.model import Model, nested
+from pytest_harbor.tasks.compose.resolving import resolve
 from pytest_harbor.tasks.config import MAIN_SERVICE
-from pytest_harbor.tasks.lint.findings import Finding, in_config, source
+from pytest_harbor.tasks.links import real
 from pytest_harbor.tasks.lint.images import unpinned_image
-from pytest_harbor.tasks.step import COMPOSE_FILE
+from pytest_harbor.tasks.lint.scripts import installs_offline
+from pytest_harbor.tasks.network import NetworkPolicy
+from pytest_harbor.tasks.problems import Problem, file_error
+from pytest_harbor.tasks.step import COMPOSE_FILE, Definition, Step
 from pytest_harbor.tasks.task import Task
-from pytest_harbor.tasks.yaml_nodes import items_of, pairs_of, paths_of, values_of
+from pytest_harbor.tasks.yaml_nodes import documents_of, line_of
 
-_TRUE = ("true", "yes", "on")
-_OR_ALLOW = "or run with --harbor-allow-host-access"
 #: A name with a dot is an outside host or an address.
 _SERVICE_URL = re.compile(r"\w+://([\w-]+)(:\d+)?(/|$)")
 
 
-def check(task: Task) -> Iterator[Finding]:
-    hosts: set[str] | None = {MAIN_SERVICE, "localhost"}
-    for folder in dict.fromkeys(definition.folder for definition in task.definitions):
-        path = folder / COMPOSE_FILE
-        documents = _documents(task, path)
-        services = list(pairs_of(values_of(documents, "services")))
-        for name, service in services:
-            yield from _service(task, path, name, service)
-        if folder == task.environment.folder and hosts:
-            hosts = None if values_of(documents, "include") else hosts | _host_names(services)
+def check(task: Task, *, allow_host_access: bool) -> Iterator[Problem]:
+    for definition in task.definitions:
+        path = definition.folder / COMPOSE_FILE
+        hosts = {MAIN_SERVICE, "localhost"}
+        if path.is_file():
+            policies = _policies(task, definition)
+            access = Access(task, definition.folder, definition.table, policies, allow_host_access)
+            model = _model(definition, access)
+            try:
+                found = [*access.problems(model), *_advice(path, model)]
+                hosts |= _host_names(model)
+            except (AttributeError, LookupError, TypeError, ValueError) as error:
+                # Compose checks the types of a run's model; this one is as it was written.
+                raise file_error(path, f"has a value of the wrong type: {error}") from None
+            documents = documents_of(files.read_script(path), path)
+            refused = {(each.keys, each.rule) for each in found if each.fatal}
+            for each in found:
+                if each.fatal or (each.keys, each.rule) not in refused:
+                    yield replace(each, line=line_of(documents, each.keys))
+            if nested(model, "services", MAIN_SERVICE).get("network_mode") == "none":
+                for step in _verified_in(task, definition):
+                    yield from installs_offline(task, step)
+        if definition == task.environment:
+            yield from _mcp_servers(task, hosts)
+
+
+def _model(definition: Definition, access: Access) -> Model:
+    file = real(definition.folder) / COMPOSE_FILE
+    Inputs(file, access)
+    # A template takes its value from the host, which lint does not look at.
+    stated = {name: value for name, value in definition.table.env.items() if "${" not in value}
+    return resolve(file, stated | {"CONTEXT_DIR": str(file.parent)})
+
+
+def _verified_in(task: Task, definition: Definition) -> list[Step]:
+    return [
+        step for step in task.steps if (step.verifier.separate or task.environment) == definition
+    ]
+
+
+def _policies(task: Task, definition: Definition) -> list[NetworkPolicy]:
+    agents = [step.agent_network for step in task.steps if definition == task.environment]
+    verifiers = [step.verifier.network for step in _verified_in(task, definition)]
+    return [definition.table.network, *agents, *verifiers]
+
+
+def _advice(path: Path, model: Model) -> Iterator[Problem]:
+    for name, service in model["services"].items():
+
+        def advise(key: str, rule: str, message: str, name: str = name) -> Problem:
+            return Problem(path, message, rule, keys=("services", name, key), fatal=False)
+
+        if added := service.get("cap_add"):
+            message = f"the service {name} adds {', '.join(added)}; drop what it can do without"
+            yield advise("cap_add", "compose-additional-capabilities", message)
+        if service.get("image") and not service.get("build"):
+            for problem in unpinned_image(path, service["image"]):
+                yield advise("image", problem.rule, problem.message)
+        for mount in binds(service):
+            source = os.path.relpath(mount["source"], real(path.parent))
+            if os.path.realpath(mount["source"]) != mount["source"]:
+                message = f"{source} leads through a link; mount the file itself"
+                yield advise("volumes", "compose-symlink-bind-mount", message)
+            if not mount.get("read_only"):
+                message = f"the mount of {source} is writable; add :ro, or use a named volume"
+                yield advise("volumes", "compose-writable-bind-mount", message)
+
+
+def _host_names(model: Model) -> set[str]:
+    named = list(model["services"])
+    for service in model["services"].values():
+        named += (service.get(key) for key in ("hostname", "container_name"))
+        named += (*nested(service, "links"), *nested(service, "extra_hosts"))
+        networks = nested(service, "networks")
+        for network in networks if isinstance(networks, dict) else ():
+            named += nested(networks, network, "aliases")
+    return {part for name in filter(None, named) for part in re.split("[:=]", name.lower())}
+
+
+def _mcp_servers(task: Task, hosts: set[str]) -> Iterator[Problem]:
     for server in task.config.environment.mcp_servers:
         url = _SERVICE_URL.match(server.url or "")
-        if url and hosts and url[1].lower() not in hosts:
+        if url and url[1].lower() not in hosts:
             message = (
                 f"the MCP server {server.name} is at {url[1]}, which is no service of"
                 f" environment/{COMPOSE_FILE}; add it, or use one of {', '.join(sorted(hosts))}"
             )
-            yield in_config(task, "mcp_servers.url", "mcp-unknown-service", message, True)
-
-
-def _documents(task: Task, path: Path) -> list[Node]:
-    try:
-        text = source(task, path)
-        return list(yaml.compose_all(text, yaml.SafeLoader)) if text else []
-    except (yaml.YAMLError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f" (at line {mark.line + 1})" if mark else ""
-        problem = getattr(error, "problem", error)
-        raise TaskError(f"{path} is not valid YAML: {problem}{place}; correct it") from None
-
-
-def _host_names(services: list[tuple[str, Node]]) -> set[str]:
-    nodes = [service for _, service in services]
-    networks = [network for _, network in pairs_of(values_of(nodes, "networks"))]
-    keys = ("hostname", "container_name", "links", "extra_hosts")
-    named = paths_of(each for key in keys for each in values_of(nodes, key))
-    named += paths_of(values_of(networks, "aliases"))
-    named += (name for name, _ in (*services, *pairs_of(values_of(nodes, "extra_hosts"))))
-    return {part for name in named for part in re.split("[:=]", name.lower())}
-
-
-def _service(task: Task, path: Path, name: str, service: Node) -> Iterator[Finding]:
-    for key, value in pairs_of([service]):
-        line, words = value.start_mark.line + 1, paths_of([value])
-        if key == "privileged" and _is_true([value]):
-            message = f"the service {name} is privileged; remove that, {_OR_ALLOW}"
-            yield Finding(path, line, "compose-privileged", message, True)
-        elif key == "cap_add" and words:
-            message = f"the service {name} adds {', '.join(words)}; drop what it can do without"
-            yield Finding(path, line, "compose-additional-capabilities", message)
-        elif key == "image" and words and not values_of([service], "build"):
-            yield from unpinned_image(path, line, words[0])
-        elif key == "volumes":
-            for mount in items_of([value]):
-                yield from _mount(task, path, mount)
-
-
-def _mount(task: Task, path: Path, mount: Node) -> Iterator[Finding]:
-    if isinstance(mount.value, str):
-        origin, *rest = mount.value.split(":")
-        is_bind = bool(rest) and origin.startswith((".", "/", "~", "$"))
-        read_only = is_bind and "ro" in rest[-1].split(",")
-    else:
-        origin = "".join(paths_of(values_of([mount], "source")))
-        is_bind = paths_of(values_of([mount], "type")) == ["bind"]
-        read_only = _is_true(values_of([mount], "read_only"))
-    origin = origin.replace("${CONTEXT_DIR}", ".")
-    if not is_bind or "$" in origin:
-        return
-    line, place = mount.start_mark.line + 1, Path(os.path.normpath(path.parent / origin))
-    real = Path(os.path.realpath(place))
-    if origin.startswith("~") or not place.is_relative_to(task.path):
-        message = f"{origin} lies outside the task; copy it in, {_OR_ALLOW}"
-        yield Finding(path, line, "compose-external-bind-mount", message, True)
-    elif real != task.path.resolve() / place.relative_to(task.path):
-        message = f"{origin} leads through a link; mount the file itself, from within the task"
-        leaves = not real.is_relative_to(task.path.resolve())
-        yield Finding(path, line, "compose-symlink-bind-mount", message, leaves)
-    if not read_only:
-        message = f"the mount of {origin} is writable; add :ro, or use a named volume"
-        yield Finding(path, line, "compose-writable-bind-mount", message)
-
-
-def _is_true(nodes: list[Node]) -> bool:
-    return any(word.lower() in _TRUE for word in paths_of(nodes))
+            keys = ("mcp_servers", "url")
+            yield Problem(task.config_file, message, "mcp-unknown-service", keys=keys)

@@ -1,4 +1,4 @@
-"""Rules about `task.toml` and the layout of the folder."""
+"""Holds the rules about `task.toml` and the layout of the folder."""
 
 import os
 import re
@@ -8,69 +8,62 @@ from pathlib import Path, PurePosixPath
 
 from pytest_harbor.tasks import files
 from pytest_harbor.tasks.config import Artifact
-from pytest_harbor.tasks.lint.findings import Finding, from_message, in_config
+from pytest_harbor.tasks.problems import Problem
 from pytest_harbor.tasks.step import Step
 from pytest_harbor.tasks.task import Task
 
 _UPLOADED = re.compile(r"(steps/[^/]+/)?(tests|solution)(/.*)?|steps/[^/]+/workdir(/.*)?")
 
 
-def check(task: Task) -> Iterator[Finding]:
-    for warning in task.warnings:
-        if warning.startswith(str(task.config_file)):
-            advice = f"{warning}{'' if warning.endswith('?') else '; correct or remove it'}"
-            yield from_message(task, "unknown-config-field", advice, False)
-        else:
-            yield from_message(task, "invalid-task-files", warning, False)
+def check(task: Task) -> Iterator[Problem]:
     yield from _stray_ignore_files(task)
     for step in task.steps:
         yield from _isolation(task, step)
         yield from _artifacts(task, step)
-    for step in task.steps:
-        if not step.instruction.strip():
-            message = "the instruction is empty; tell the agent what to do"
-            yield Finding(step.folder / "instruction.md", 1, "invalid-task-files", message, True)
-        for folder in filter(None, [step.solution, step.workdir_files]):
-            if folder.is_dir():
-                list(files.uploadable(folder, task.path))  # Raises for a link that cannot work.
 
 
-def _stray_ignore_files(task: Task) -> Iterator[Finding]:
+def _warning(task: Task, key: str, rule: str, message: str) -> Problem:
+    return Problem(task.config_file, message, rule, keys=tuple(key.split(".")), fatal=False)
+
+
+def _stray_ignore_files(task: Task) -> Iterator[Problem]:
     for folder, _, names in os.walk(task.path):
         if files.IGNORE_FILE not in names:
             continue
         if not _UPLOADED.fullmatch(os.path.relpath(folder, task.path)):
             message = "it has no effect here; move it into tests/ or solution/, or remove it"
-            yield Finding(Path(folder, files.IGNORE_FILE), 1, "unused-harborignore", message)
+            yield Problem(
+                Path(folder, files.IGNORE_FILE), message, "unused-harborignore", fatal=False
+            )
 
 
-def _isolation(task: Task, step: Step) -> Iterator[Finding]:
+def _isolation(task: Task, step: Step) -> Iterator[Problem]:
     if step.verifier.separate is None:
         message = (
             "the verifier runs in the container that the agent has changed;"
             ' set environment_mode = "separate" under [verifier] and list the artifacts'
         )
-        yield in_config(task, "verifier.environment_mode", "shared-verifier", message)
+        yield _warning(task, "verifier.environment_mode", "shared-verifier", message)
     if (step.agent_user or "root").partition(":")[0] in ("root", "0"):
         message = "the agent may run as root; set user under [agent]"
-        yield in_config(task, "agent.user", "root-agent", message)
+        yield _warning(task, "agent.user", "root-agent", message)
 
 
-def _artifacts(task: Task, step: Step) -> Iterator[Finding]:
+def _artifacts(task: Task, step: Step) -> Iterator[Problem]:
     for first, second in combinations(step.artifacts, 2):
         if _overlap(_stored_at(first), _stored_at(second)):
             message = (
                 f"{second.source} is not collected, since it overlaps {first.source};"
                 " drop one, or give it a destination of its own"
             )
-            yield in_config(task, "artifacts", "overlapping-artifacts", message)
+            yield _warning(task, "artifacts", "overlapping-artifacts", message)
     for artifact in step.artifacts if step.verifier.separate else ():
         if any(_overlap(artifact.source, logs) for logs in ("/logs/verifier", "/logs/agent")):
             message = (
                 f"the artifact {artifact.source} would be restored over the logs in the verifier's"
                 " container; have the agent write somewhere else"
             )
-            yield in_config(task, "artifacts", "artifact-log-overlap", message)
+            yield _warning(task, "artifacts", "artifact-log-overlap", message)
 
 
 def _stored_at(artifact: Artifact) -> str:

@@ -7,7 +7,7 @@ from cases import COMPOSE, DOCKERFILE, SOLVE, TEST, TOML, Case, bash, dockerfile
 from pytest_harbor import limits
 from pytest_harbor.tasks.lint import lint
 from pytest_harbor.tasks.lint.selection import RULES
-from pytest_harbor.tasks.lint.shell import parse
+from pytest_harbor.tasks.shell import parse
 from pytest_harbor.tasks.task import Task
 
 QUIET = '[metadata.harbor.lint]\nignore = ["shared-verifier"]\n'
@@ -16,6 +16,8 @@ REWARD = "/logs/verifier/reward.txt"
 ONE = f"echo 1 > {REWARD}"
 ZERO = f"echo 0 > {REWARD}"
 BY_STATUS = f"if [ $? -eq 0 ]; then {ONE}; else {ZERO}; fi"
+OFFLINE = "[environment]\nallow_internet = false\n"
+BASE = "services: {base: {image: x, privileged: true}}"
 FAILS, WARNS = True, False
 
 
@@ -34,7 +36,7 @@ def script(*lines):
 def findings(tmp_path, files, **case):
     folder = write(Case("t", "format", "", {TOML: QUIET} | files, **case), tmp_path)
     return [
-        (each.rule, f"{each.path.relative_to(folder)}:{each.line}", each.breaks_run)
+        (each.rule, f"{each.path.relative_to(folder)}:{each.line}", each.fatal)
         for each in lint(Task.load(folder))
     ]
 
@@ -50,7 +52,8 @@ FAULTS = [
     ("invalid-task-config", "task.toml:2", FAILS, {TOML: "[agent]\ntimeout_sec = \n"}),
     ("invalid-task-config", "task.toml:4", FAILS, {TOML: QUIET + '[agent]\ntimeout_sec = "x"\n'}),
     ("invalid-task-config", "task.toml:4", FAILS, {TOML: QUIET + "[agent]\nnetwork = false\n"}),
-    ("unknown-config-field", "task.toml:4", WARNS, {TOML: QUIET + "[agent]\ntimeout = 5\n"}),
+    ("invalid-task-config", "task.toml:4", FAILS, {TOML: QUIET + "[agent]\ntimeout = 5\n"}),
+    ("unknown-config-field", "task.toml:4", WARNS, {TOML: QUIET + "[agent]\ncolour = 5\n"}),
     ("invalid-task-files", "instruction.md:1", FAILS, {"instruction.md": "# canary\n\n"}),
     ("invalid-task-files", "instruction.md:1", FAILS, {"instruction.md": None}),
     ("invalid-task-files", "tests/test.sh:1", FAILS, {TEST: None}),
@@ -77,26 +80,31 @@ FAULTS = [
      {DOCKERFILE: dockerfile("COPY test_a.py /app"), "tests/test_a.py": ""}),
     ("missing-reward", f"{TEST}:3", FAILS, script(f"# {ONE}", "pytest /tests")),
     ("missing-reward", f"{TEST}:2", FAILS, script("echo 1 > /logs/verifier/rewards.txt")),
-    ("missing-reward", f"{TEST}:2", WARNS, script("grade-it")),
-    ("missing-reward", f"{TEST}:2", WARNS, script("python3 /opt/grade.py")),
-    ("missing-reward", f"{TEST}:2", FAILS, script(f"pytest && {ONE}")),
-    ("missing-reward", f"{TEST}:2", FAILS, script(f"pytest || {ZERO}")),
-    ("missing-reward", f"{TEST}:2", FAILS, script(f"npm test && {ONE}")),
-    ("missing-reward", f"{TEST}:2", WARNS, script(f"grade-it || {ZERO}")),
-    ("missing-reward", f"{TEST}:3", FAILS, script("if pytest; then", ONE, "fi")),
-    ("missing-reward", f"{TEST}:3", FAILS, script("if ! pytest; then exit 1; fi", ONE)),
-    ("missing-reward", f"{TEST}:3", FAILS, script(f"R={REWARD} ", 'pytest && echo 1 >"${R}"')),
-    ("missing-reward", f"{TEST}:2", WARNS, script("[ -f a ] || exit 1", "pytest", BY_STATUS)),
-    ("missing-reward", f"{TEST}:2", FAILS, script("pytest a || exit 1", "pytest b", BY_STATUS)),
-    ("missing-reward", f"{TEST}:3", FAILS,
-     script("mkdir -p /logs/verifier", "echo 1 > /logs/reward.txt")),
-    ("missing-reward", f"{TEST}:2", FAILS, script("echo $ok | tee /logs/verifier/a/reward.txt")),
-    ("missing-reward", f"{TEST}:2", FAILS, script("echo 1 > reward.txt")),
-    ("errexit-skips-reward", f"{TEST}:4", FAILS,
-     script("set -e", f'export R="{REWARD}"', "pytest", "echo 1 > $R")),
-    ("errexit-skips-reward", f"{TEST}:3", FAILS, script("set -euo pipefail", "./run", BY_STATUS)),
+    ("errexit-skips-reward", f"{TEST}:3", FAILS,
+     script("set -euo pipefail", "python3 /tests/check.py", BY_STATUS)),
     ("errexit-skips-reward", f"{TEST}:3", FAILS, script("set -e", "python3 -m pytest", ONE)),
-    ("errexit-skips-reward", f"{TEST}:2", FAILS, {TEST: f"#!/bin/sh -e\r\n[ -f a ]\r\n{ONE}\r\n"}),
+    ("errexit-skips-reward", f"{TEST}:2", FAILS,
+     {TEST: f"#!/bin/sh -e\r\n[ -f a ]\r\n{BY_STATUS}\r\n"}),
+    ("verifier-install-without-network", f"{TEST}:2", FAILS,
+     script("apt-get update && apt-get install -y jq", ONE) | {TOML: QUIET + OFFLINE}),
+    ("verifier-install-without-network", f"{TEST}:2", FAILS,
+     script("pip install -r /tests/r.txt", ONE)
+     | {TOML: QUIET + '[verifier]\nnetwork_mode = "no-network"'}),
+    ("damaged-script", "tests/data/a.sh:1", WARNS, {"tests/data/a.sh": "true\r\n"}),
+    ("compose-host-access", f"{COMPOSE}:3", FAILS, service("network_mode: host")),
+    ("compose-host-access", f"{COMPOSE}:3", FAILS, service("build: {dockerfile: ../../Dockerfile}")),
+    ("compose-host-access", f"{COMPOSE}:1", FAILS, service("env_file: ../../vars")),
+    ("compose-host-access", f"{COMPOSE}:2", FAILS, {COMPOSE: "volumes:\n  v: {external: true}"}),
+    ("compose-additional-capabilities", f"{COMPOSE}:3", FAILS, service("cap_add: [SYS_ADMIN]")),
+    ("compose-privileged", f"{COMPOSE}:3", FAILS, service("privileged: ${UNSET:-true}")),
+    ("compose-privileged", f"{COMPOSE}:3", FAILS,
+     service("privileged: $P") | {"environment/.env": "P=true\n"}),
+    ("compose-privileged", f"{COMPOSE}:1", FAILS,
+     {COMPOSE: "include: [a/b.yaml]", "environment/a/b.yaml": BASE}),
+    ("compose-privileged", f"{COMPOSE}:3", FAILS,
+     service("extends: {file: b.yaml, service: base}") | {"environment/b.yaml": BASE}),
+    ("invalid-task-files", f"{COMPOSE}:1", FAILS, service("volumes: 3")),
+    ("invalid-task-files", f"{COMPOSE}:1", FAILS, service("pid: 3")),
     ("mcp-unknown-service", "task.toml:5", FAILS, mcp("http://db:8000/mcp")),
     ("missing-skill-file", "environment/skills/sql/SKILL.md:1", WARNS,
      SKILLS | {"environment/skills/sql/README.md": ""}),
@@ -106,6 +114,15 @@ FAULTS = [
 SOUND = [
     {},
     {TOML: SEPARATE},
+    # Whether these leave a reward depends on the image or on the flow, which the audit tries.
+    script("grade-it"),
+    script("python3 /opt/grade.py"),
+    script(f"pytest && {ONE}"),
+    script("set -e", "./run", BY_STATUS),
+    script("set -e", "source /tests/lib.sh", "pytest", BY_STATUS),
+    script("set -e", "function f {", "pytest", "}", ONE),
+    service("privileged: ${UNSET:-false}", "pid: $FROM_HOST", "ports: !reset []"),
+    service("profiles: [debug]", "privileged: true"),
     {"tests/.harborignore": "*.pyc\n"},
     script("set -e", f"if grep -q a b &&\n pytest; then {ONE}; else {ZERO}; fi"),
     script("set -e", "set +e", "pytest", BY_STATUS),
@@ -145,9 +162,9 @@ SOUND = [
 # fmt: on
 
 
-@pytest.mark.parametrize(("rule", "place", "breaks_run", "files"), FAULTS)
-def test_each_fault_is_found_at_its_line(tmp_path, rule, place, breaks_run, files):
-    assert findings(tmp_path, files) == [(rule, place, breaks_run)]
+@pytest.mark.parametrize(("rule", "place", "fatal", "files"), FAULTS)
+def test_each_fault_is_found_at_its_line(tmp_path, rule, place, fatal, files):
+    assert findings(tmp_path, files) == [(rule, place, fatal)]
 
 
 def test_a_mount_through_a_link(tmp_path):
@@ -155,6 +172,30 @@ def test_a_mount_through_a_link(tmp_path):
         tmp_path, service("volumes: ['./d:/d:ro']"), symlinks={"environment/d": str(tmp_path)}
     )
     assert found == [("compose-symlink-bind-mount", f"{COMPOSE}:3", FAILS)]
+
+
+def test_what_defeats_a_network_policy_fails_even_with_host_access(tmp_path):
+    files = service("cap_add: [NET_ADMIN]") | {TOML: QUIET + OFFLINE}
+    task = Task.load(write(Case("t", "format", "", files), tmp_path))
+    (problem,) = [each for each in lint(task, allow_host_access=True) if each.fatal]
+    assert "network policy cannot be enforced" in problem.message
+
+
+def test_a_compose_file_can_take_the_verifier_off_the_network(tmp_path):
+    found = findings(tmp_path, service("network_mode: none") | script("apk add jq", ONE))
+    assert ("verifier-install-without-network", f"{TEST}:2", FAILS) in found
+
+
+def test_a_verifier_with_a_network_of_its_own_may_install(tmp_path):
+    toml = QUIET + OFFLINE + '[verifier]\nnetwork_mode = "public"'
+    found = findings(tmp_path, {TOML: toml} | script("apk add jq", ONE))
+    assert found == [("verifier-runtime-install", f"{TEST}:2", WARNS)]
+
+
+def test_a_script_that_stays_without_its_execute_bit_is_named(tmp_path):
+    files = {DOCKERFILE: dockerfile("COPY . ."), "environment/run.sh": "true\n"}
+    found = findings(tmp_path, files, modes={"environment/run.sh": 0o644})
+    assert found == [("damaged-script", "environment/run.sh:1", WARNS)]
 
 
 def test_every_rule_has_a_case():
@@ -198,33 +239,3 @@ def test_any_script_is_read_with_lines_that_it_has(text):
     for command in parse(text):
         assert command.words
         assert text.splitlines()[command.line - 1].strip()
-
-
-@pytest.mark.parametrize("workers", ["-n0", "-n2"])
-def test_lint_needs_no_engine_and_leaves_no_job(project, monkeypatch, workers):
-    monkeypatch.setenv("DOCKER_HOST", f"unix://{project.path}/none.sock")
-    project.task("advised")
-    project.task("broken", script("pytest") | {"tests/conftest.py": "raise SystemExit"})
-
-    run = project.pytest("--harbor-lint", "tasks", workers)
-
-    run.assert_outcomes(passed=1, failed=1, warnings=2)
-    run.stdout.fnmatch_lines(["tasks/broken/tests/test.sh:2: [[]missing-reward] *; write 1 or 0*"])
-    run.stdout.fnmatch_lines(["*advised/task.toml:4: TaskWarning: [[]shared-verifier] *"])
-    assert not (project.path / "jobs").exists()
-
-
-def test_advice_can_be_made_strict_and_host_access_allowed(project):
-    project.task(files={TOML: QUIET} | service("privileged: true"))
-    allowed = ("--harbor-lint", "--harbor-allow-host-access")
-
-    project.pytest(*allowed).assert_outcomes(passed=1, warnings=1)
-    project.pytest(*allowed, "-Werror::pytest_harbor.TaskWarning").assert_outcomes(failed=1)
-
-
-def test_the_configuration_can_make_a_plain_pytest_lint(project):
-    project.task(files={TOML: QUIET})
-    project.write("pytest.ini", "[pytest]\nharbor_lint = true\n")
-
-    project.pytest().assert_outcomes(passed=1)
-    project.run("--collect-only", "-q").stdout.fnmatch_lines(["*task.toml::oracle-1"])

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from cases import TOML, Case, write
 from pytest_harbor.errors import TaskError
-from pytest_harbor.tasks import scripts
 from pytest_harbor.tasks.config import EnvironmentTable, TaskConfig
 from pytest_harbor.tasks.step import without_canary
 from pytest_harbor.tasks.task import Task
@@ -109,19 +108,3 @@ def test_links_in_tests_must_stay_in_the_task(tmp_path, target, problem):
 
     with pytest.raises(TaskError, match=problem):
         load(tmp_path, "", symlinks={"tests/link": target}).check()
-
-
-@pytest.mark.parametrize(
-    ("shell", "runs"),
-    [
-        ("/tests/lib/h.sh", True),
-        ('. "$(dirname "$0")/lib/h.sh"', True),
-        ("RUN true && bash -e /h.sh", True),
-        ("cmp /app/h.sh /tests/data/h.sh", False),
-        ("COPY h.sh /", False),
-        ("bash /path.sh", False),
-        ("$(a)" * 50 + " h.sh", False),
-    ],
-)
-def test_running_a_script_is_told_from_reading_it(shell, runs):
-    assert scripts.runs(shell, "h.sh") == runs

@@ -1,0 +1,1 @@
+"""Reads compose files and judges them, for a run and for lint alike."""
