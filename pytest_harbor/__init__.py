@@ -3,10 +3,7 @@
 PYTEST_DONT_REWRITE
 """
 
-import sys
-from collections.abc import Sequence
 from importlib import import_module
-from importlib.machinery import ModuleSpec, PathFinder
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -26,7 +23,7 @@ if TYPE_CHECKING:
     from pytest_harbor.trials.trial import EnvironmentFactory as EnvironmentFactory
     from pytest_harbor.trials.trial import HarborResult as HarborResult
 
-# Imported on first use, since every pytest run imports this package.
+# Each name is imported on first use, since every pytest run imports this package.
 _HOMES = {
     "Agent": "agents.base",
     "AgentContext": "agents.context",
@@ -51,18 +48,3 @@ if not TYPE_CHECKING:  # Hidden from type checkers, so that they still report a 
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-
-class _PlainImports:
-    """pytest would rewrite our asserts, and so ignore the bytecode that was installed with us.
-
-    Where it cannot cache its own, as in many CI images, each worker would compile us anew.
-    """
-
-    def find_spec(self, name: str, path: Sequence[str] | None, *_: object) -> ModuleSpec | None:
-        # The conformance checks are tests, so their asserts should be rewritten.
-        is_ours = name.startswith(f"{__name__}.") and ".conformance" not in name
-        return PathFinder.find_spec(name, path) if is_ours else None
-
-
-sys.meta_path.insert(0, _PlainImports())

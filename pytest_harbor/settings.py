@@ -1,4 +1,4 @@
-"""What one run was asked to do."""
+"""Holds what one run was asked to do."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +13,7 @@ class Settings:
 
     root: Path
     agents: tuple[str, ...] = ()
-    #: From a job file. They go before those of pyproject.toml.
+    #: These come from a job file, and take precedence over those of pyproject.toml.
     variants: dict[str, dict[str, object]] = field(default_factory=dict)
     trials: int = 1
     limit: int | None = None
@@ -38,7 +38,7 @@ class Settings:
     pass_env: tuple[str, ...] = ()
     allow_host_access: bool = False
     budget: float | None = None
-    #: Which part, from 1, and of how many.
+    #: The shard's number, from 1, and the number of shards.
     shard: tuple[int, int] | None = None
     datasets: tuple[str, ...] = ()
     registry: str | None = None

@@ -1,8 +1,10 @@
 """The entry point. Every pytest run imports it, so the work is in modules that `activate` loads."""
 
 import gc
-from collections.abc import Generator, Iterator
+import sys
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
+from importlib.machinery import ModuleSpec, PathFinder
 
 import pytest
 
@@ -25,13 +27,13 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
-    has_job_file = config.getoption("harbor_config") or config.getini("harbor_config")
-    if has_job_file and options.starts_trials(config):
-        from pytest_harbor.plugin.configuration import usage_errors
-        from pytest_harbor.plugin.job_settings import set_workers
+    if options.starts_trials(config) and not hasattr(config, "workerinput"):
+        with _fast_imports():
+            from pytest_harbor.plugin import configuration
 
-        with usage_errors():
-            set_workers(config)
+            with configuration.usage_errors():
+                configuration.check_files(config)
+                configuration.set_workers(config)
     return (yield)
 
 
@@ -46,9 +48,11 @@ def pytest_configure(config: pytest.Config) -> None:
     if options.starts_trials(config):
         if config.getoption("harbor_lint"):
             raise pytest.UsageError("--harbor-lint starts no trial: give it a run of its own")
-        with _loading_for_good():
+        with _fast_imports():
             from pytest_harbor.plugin.activation import activate
+            from pytest_harbor.plugin.configuration import NestedFiles
 
+            config.pluginmanager.register(NestedFiles(config))
             activate(config)
     elif config.getoption("harbor_lint") or options.configured(config, "harbor_lint"):
         from pytest_harbor.plugin import linting
@@ -56,14 +60,32 @@ def pytest_configure(config: pytest.Config) -> None:
         linting.activate(config)
 
 
+class _PlainImports:
+    """An import finder that keeps pytest from rewriting our modules' asserts.
+
+    A rewritten module ignores the bytecode that was installed with it. Where pytest cannot cache
+    its own, as in many CI images, each worker would compile the package anew.
+    """
+
+    def find_spec(self, name: str, path: Sequence[str] | None, *_: object) -> ModuleSpec | None:
+        # The conformance checks are tests, so their asserts should be rewritten.
+        is_ours = name.startswith("pytest_harbor.") and ".conformance" not in name
+        return PathFinder.find_spec(name, path) if is_ours else None
+
+
 @contextmanager
-def _loading_for_good() -> Iterator[None]:
-    """Modules are never garbage. Searching them for it takes a fifth of each worker's start."""
-    was_enabled = gc.isenabled()
+def _fast_imports() -> Iterator[None]:
+    """Speed up the imports of a run that starts trials, for the duration of the block.
+
+    Modules are never garbage, and searching them for it takes a fifth of each worker's start.
+    """
+    finder, was_enabled = _PlainImports(), gc.isenabled()
+    sys.meta_path.insert(0, finder)
     gc.disable()
     try:
         yield
     finally:
+        sys.meta_path.remove(finder)
         gc.freeze()
         if was_enabled:
             gc.enable()

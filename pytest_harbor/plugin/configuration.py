@@ -1,18 +1,23 @@
-"""Reads the options into `Settings`, and checks them."""
+"""Reads the options into `Settings`, and refuses a configuration that would lose a setting."""
 
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import pytest
+from _pytest.config.findpaths import load_config_dict_from_file
 
 from pytest_harbor.errors import ConfigError
-from pytest_harbor.plugin.options import OPTIONS, Option, configured
+from pytest_harbor.jobs import config_files
+from pytest_harbor.plugin.options import GATING, OPTIONS, Option, configured, overrides
+from pytest_harbor.plugin.shield import SealedFolder
+from pytest_harbor.results.summary import parse_score_range
 from pytest_harbor.settings import Settings
+from pytest_harbor.tasks.discovery import enclosing
 
 #: The lowest value of each number that has one.
 _LOWEST = {
@@ -25,8 +30,8 @@ _LOWEST = {
     "timeout_multiplier": 0.001,
 }
 _NOT_FOR_AN_AUDIT = ("agents", "gates", "fail_under", "baseline", "reuse", "regrade", "budget")
-#: The options that `--harbor-no-gates` lifts.
-_GATING = ("gates", "fail_under", "baseline")
+#: Without these a run could pass wrongly or overspend, so they are looked for in every file.
+_DECISIVE = (*GATING, *(o for o in OPTIONS if o.field in ("threshold", "reward_key", "budget")))
 
 
 @contextmanager
@@ -39,11 +44,10 @@ def usage_errors() -> Iterator[None]:
 
 
 def read_settings(config: pytest.Config) -> Settings:
+    """Combine the command line, a Harbor job file and the configuration file, in that order."""
     given = {o.field: value for o in OPTIONS if (value := _value(config, o)) is not None}
     if "config" in given:
-        from pytest_harbor.plugin.job_settings import overlay
-
-        overlay(config, given)
+        _apply_job_file(config, given)
     given.setdefault("jobs_dir", config.invocation_params.dir / "jobs")
     _drop_for_other_modes(config, given)
     if given.get("no_gates"):
@@ -56,14 +60,107 @@ def read_settings(config: pytest.Config) -> Settings:
     if "shard" in given:
         given["shard"] = _shard(given["shard"])
     if "score_range" in given:
-        given["score_range"] = _score_range(given["score_range"])
+        given["score_range"] = parse_score_range(given["score_range"], "--harbor-score-range")
     settings = Settings(root=config.rootpath, **given)
     _check(settings)
     return settings
 
 
+def set_workers(config: pytest.Config) -> None:
+    """Take the number of workers from a Harbor job file. This must precede xdist's set-up."""
+    path = _value(config, next(option for option in OPTIONS if option.field == "config"))
+    if path and getattr(config.option, "numprocesses", 0) is None:
+        from pytest_harbor.tasks.job_file import JobFile
+
+        count = JobFile.read(path).n_concurrent_trials or 1
+        config.option.numprocesses = count if count > 1 else None
+
+
+def check_files(config: pytest.Config) -> None:
+    """Refuse a setting of ours that is misspelt, misplaced, or in a file that pytest does not use.
+
+    pytest warns of an unknown key at most, and the key could be a gate.
+    """
+    keys = config_files.Keys(_keys(OPTIONS), _keys(_DECISIVE), declared=config._parser._inidict)
+    keys.check_overrides(overrides(config))
+    if config.inipath and config.inipath.is_file():
+        keys.check_file(config.inipath, read=load_config_dict_from_file(config.inipath) or {})
+    folders = [config.inipath.parent if config.inipath else config.rootpath]
+    files = [
+        f for d in (*folders, config.invocation_params.dir) for f in config_files.files_near(d)
+    ]
+    _refuse_unused(config, (file for file in files if not _is_outer_project(config, file)))
+
+
+class NestedFiles:
+    """A plugin that fails the collection of a task whose gate is in a file below the rootdir."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._checked = {config.rootpath, *config.rootpath.parents}
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        if isinstance(collector, SealedFolder) and report.result:
+            folders = sorted({collector.path, *collector.path.parents} - self._checked)
+            self._checked.update(folders)
+            files = (folder / name for folder in folders for name in config_files.NAMES)
+            try:
+                _refuse_unused(self._config, filter(os.path.isfile, files))
+            except ConfigError as error:
+                report.outcome, report.longrepr = "failed", str(error)
+        return report
+
+
+def _refuse_unused(config: pytest.Config, files: Iterable[Path]) -> None:
+    """Refuse a decisive setting in any of `files`, unless the command line would replace it."""
+    if config.getoption("inifilename"):
+        return  # With -c, the user has chosen among the files.
+    lifts_gates = config.getoption("harbor_no_gates") or config.getoption("harbor_audit")
+    wanted = _keys(
+        option
+        for option in _DECISIVE
+        if config.getoption(f"harbor_{option.field}") is None
+        and overrides(config).keys().isdisjoint(option.ini_names)
+        and not (lifts_gates and option in GATING)
+    )
+    for file in files:
+        config_files.check_unused(file, wanted, in_use=config.inipath)
+
+
+def _is_outer_project(config: pytest.Config, file: Path) -> bool:
+    """Return whether the run was started in a project below `file` that has gates of its own."""
+    if not config.inipath or enclosing(inner := config.inipath.parent):
+        return False
+    is_inside = file.parent in inner.parents and config.invocation_params.dir.is_relative_to(inner)
+    return is_inside and any(_from_file(config, option) for option in GATING)
+
+
+def _keys(options: Iterable[Option]) -> list[str]:
+    return [name for option in options for name in option.ini_names]
+
+
+def _apply_job_file(config: pytest.Config, given: dict[str, Any]) -> None:
+    """Lay the Harbor job file over `given`, the options' values, where no flag was typed."""
+    from pytest_harbor.jobs.harbor_config import option_values
+    from pytest_harbor.tasks.job_file import JobFile
+
+    values = option_values(JobFile.read(given["config"]), config.invocation_params.dir)
+    typed = {field for field in values if config.getoption(f"harbor_{field}", None) is not None}
+    if "agents" in typed:
+        typed.add("variants")
+    if config.getoption("harbor_env") not in (None, values.get("env")):
+        values.pop("env_options", None)  # They were meant for another provider.
+    if "env_options" in typed & values.keys():
+        given["env_options"] = (*values["env_options"], *given["env_options"])
+    given |= {field: value for field, value in values.items() if field not in typed}
+
+
 def _drop_for_other_modes(config: pytest.Config, given: dict[str, Any]) -> None:
-    """The configuration file cannot switch to a mode, and its agents are not meant for an audit."""
+    """Drop a mode that only the configuration file asks for, and its agents in an audit."""
     for mode in ("regrade", "audit", "lint"):
         if not config.getoption(f"harbor_{mode}"):
             given.pop(mode, None)
@@ -75,14 +172,17 @@ def _drop_for_other_modes(config: pytest.Config, given: dict[str, Any]) -> None:
 
 
 def _drop_configured_gates(config: pytest.Config, given: dict[str, Any]) -> None:
-    if not config.getoption("harbor_no_gates"):
+    typed = map(str, config.invocation_params.args)
+    is_typed = any(word == "--harbor-no-gates" or word.startswith("@") for word in typed)
+    if not (is_typed and config.getoption("harbor_no_gates")):
         raise ConfigError(
-            f"{config.inipath or '-o'}: harbor_no_gates would switch the gates off for good."
-            " Remove it, and give --harbor-no-gates to the runs that need it"
+            "--harbor-no-gates works only on the command line, or it would lift the gates for good."
+            " Remove it from the configuration file, addopts or PYTEST_ADDOPTS"
         )
-    for field in _GATING:
-        if config.getoption(f"harbor_{field}") is None:
-            given.pop(field, None)
+    for option in GATING:
+        is_overridden = not overrides(config).keys().isdisjoint(option.ini_names)
+        if config.getoption(f"harbor_{option.field}") is None and not is_overridden:
+            given.pop(option.field, None)
 
 
 def _check(settings: Settings) -> None:
@@ -99,7 +199,7 @@ def _check(settings: Settings) -> None:
 
 
 def _value(config: pytest.Config, option: Option) -> Any:
-    """From the command line, else the configuration file. Paths start where they were written."""
+    """Return the typed value, else the configured one. A path starts where it was written."""
     source, base = option.flag, config.invocation_params.dir
     value = config.getoption(f"harbor_{option.field}")
     if value == "":
@@ -119,10 +219,10 @@ def _value(config: pytest.Config, option: Option) -> Any:
 
 
 def _from_file(config: pytest.Config, option: Option) -> tuple[str, Any] | None:
-    """The ini name that is set, and its value. `-o` under either name beats the file."""
-    overrides = dict(each.partition("=")[::2] for each in config.getoption("override_ini") or ())
-    names = [name for name in option.ini_names if name in overrides] or option.ini_names
-    values = {name: configured(config, name) for name in names if overrides.get(name) != ""}
+    """Return the key that is set, and its value. `-o` under either name beats the file."""
+    overridden = overrides(config)
+    names = [name for name in option.ini_names if name in overridden] or option.ini_names
+    values = {name: configured(config, name) for name in names if overridden.get(name) != ""}
     stated = [(name, value) for name, value in values.items() if value not in (None, "", [])]
     if len(stated) > 1:
         raise ConfigError(f"{config.inipath or '-o'}: keep only one of {' and '.join(names)}")
@@ -145,16 +245,6 @@ def _shard(text: str) -> tuple[int, int]:
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise ConfigError(f"--harbor-shard takes I/N with I from 1 to N, as in 1/4, not {text!r}")
     return int(match[1]), int(match[2])
-
-
-def _score_range(text: str) -> tuple[float, float]:
-    with suppress(ValueError):
-        low, high = map(float, text.split(".."))
-        if math.isfinite(high - low) and low < high and "..." not in text:
-            return low, high
-    raise ConfigError(
-        f"--harbor-score-range takes LOW..HIGH with LOW below HIGH, as in 0..100, not {text!r}"
-    )
 
 
 def _key_and_value(text: str) -> tuple[str, str]:

@@ -5,15 +5,16 @@ appear under a folder of the rootdir that does not exist, which keeps their node
 every machine and lets the rootdir's `conftest.py` apply to them.
 """
 
+import os
 import posixpath
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 from pytest_harbor.errors import ConfigError
-from pytest_harbor.plugin import job_settings
+from pytest_harbor.jobs import harbor_config
 from pytest_harbor.plugin.shield import COLLECT_TASK, SealedFolder
 from pytest_harbor.settings import Settings
 from pytest_harbor.tasks.datasets.sources import Dataset, Source, fetch
@@ -26,6 +27,13 @@ FOLDER = "harbor-datasets"
 _KEY = "harbor_datasets"
 
 
+class _EmptyFolder(pytest.Directory):
+    """A node that makes pytest work out which `conftest.py` files apply to its path."""
+
+    def collect(self) -> Iterable[pytest.Collector]:
+        return ()
+
+
 class _FetchedTask(SealedFolder):
     checkout: Path
 
@@ -34,12 +42,13 @@ class _FetchedTask(SealedFolder):
         return self.checkout
 
     def collect(self) -> Iterator[pytest.Collector]:
-        # Only by collecting a path as a folder does pytest learn which conftest files apply to it.
-        yield SealedFolder.from_parent(self, path=self.path / CONFIG_FILE)
+        yield _EmptyFolder.from_parent(self, path=self.path / CONFIG_FILE)
         yield from self.config.stash[COLLECT_TASK](self)
 
 
 class Datasets:
+    """A plugin that fetches the run's datasets and adds their tasks to the collection."""
+
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self._origins: list[str] = []
         has_paths = config.args_source == pytest.Config.ArgsSource.ARGS
@@ -48,24 +57,29 @@ class Datasets:
         if self._found is None:
             sources = _sources(config, settings, has_paths)
             self._found = self._gather([fetch(s, config.invocation_params.dir) for s in sources])
-        #: From where a task appears to where it is.
-        self.fetched = {config.rootpath / k: Path(v) for k, v in self._found["fetched"].items()}
+        #: This maps where each task appears to where its files are.
+        self.fetched = {
+            config.rootpath / os.fsdecode(place): Path(os.fsdecode(folder))
+            for place, folder in self._found["fetched"].items()
+        }
         if not has_paths and (self.fetched or self._found["local"]):
             config.args[:] = []
-        config.args += self._found["local"]
+        config.args += map(os.fsdecode, self._found["local"])
         config.pluginmanager.register(self, "harbor-datasets")
 
     def _gather(self, datasets: list[Dataset]) -> dict[str, Any]:
-        local: list[str] = []
-        fetched: dict[str, str] = {}
+        """Return the tasks' paths as bytes, since xdist cannot send a name that is not UTF-8."""
+        local: list[bytes] = []
+        fetched: dict[bytes, bytes] = {}
         for dataset in datasets:
             if dataset.label is None:
-                local += map(str, dataset.tasks.values())
+                local += map(os.fsencode, dataset.tasks.values())
                 continue
             self._origins.append(dataset.origin)
             for name, folder in dataset.tasks.items():
                 place = posixpath.normpath(f"{FOLDER}/{dataset.label}/{name}")
-                if fetched.setdefault(place, str(folder)) != str(folder):
+                path = os.fsencode(folder)
+                if fetched.setdefault(os.fsencode(place), path) != path:
                     raise ConfigError(f"two datasets have the task {place}; run them one at a time")
         return {"local": local, "fetched": fetched}
 
@@ -80,8 +94,8 @@ class Datasets:
     def pytest_collection_modifyitems(
         self, session: pytest.Session, items: list[pytest.Item]
     ) -> Generator[None, None, None]:
-        """Before any other plugin selects among the items."""
-        root = SealedFolder.from_parent(session, path=session.config.rootpath)
+        """Add the fetched tasks before any other plugin selects among the items."""
+        root = _EmptyFolder.from_parent(session, path=session.config.rootpath)
         list(session.genitems(root))
         for path, checkout in self.fetched.items():
             folder = _FetchedTask.from_parent(root, path=path)
@@ -96,5 +110,5 @@ def _sources(config: pytest.Config, settings: Settings, has_paths: bool) -> list
         if has_paths:
             return []
         if settings.config:
-            return job_settings.sources(JobFile.read(settings.config), settings.registry)
+            return harbor_config.sources(JobFile.read(settings.config), settings.registry)
     return [Source.parse(text, settings.registry) for text in settings.datasets]

@@ -1,4 +1,4 @@
-"""The command-line options, and their twins in the configuration file."""
+"""Declares the command-line options, and their keys in the configuration file."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ Kind = Literal["text", "path", "list", "flag", "int", "float"]
 
 
 class Option(NamedTuple):
-    #: The field of `Settings`. With `harbor_` before it, the name of the ini twin.
+    #: This names the field of `Settings` and, after `harbor_`, the configuration key.
     field: str
     flag: str
     kind: Kind
@@ -21,7 +21,7 @@ class Option(NamedTuple):
 
     @property
     def ini_names(self) -> list[str]:
-        """`harbor_gate` works like `harbor_gates`, since a gate must not be lost to a plural."""
+        """Return the configuration keys: singular and plural, so that no gate is lost to an s."""
         like_flag = self.flag.lstrip("-").replace("-", "_")
         return list(dict.fromkeys([f"harbor_{self.field}", like_flag]))
 
@@ -68,6 +68,9 @@ OPTIONS = (
     _option("keep", "flag", "", "keep the containers of failed trials"),
 )
 
+#: These options decide a run, so they need trials, and `--harbor-no-gates` lifts them.
+GATING = tuple(each for each in OPTIONS if each.field in ("gates", "fail_under", "baseline"))
+
 #: Only these start trials, and only from the command line.
 _STARTERS = ("harbor", "harbor_config", "harbor_audit", "harbor_agents", "harbor_regrade")
 
@@ -92,7 +95,7 @@ def declare(parser: pytest.Parser) -> None:
 
 
 def configured(config: pytest.Config, name: str) -> Any:
-    """An ini value. For one of the wrong type, pytest itself names neither the key nor the file."""
+    """Return an ini value. For a wrong type, pytest itself names neither the key nor the file."""
     try:
         return config.getini(name)
     except (ValueError, TypeError, AttributeError, pytest.UsageError) as error:
@@ -100,19 +103,33 @@ def configured(config: pytest.Config, name: str) -> Any:
         raise pytest.UsageError(f"{source}: {name} has a wrong value: {error}") from None
 
 
+def overrides(config: pytest.Config) -> dict[str, str]:
+    """Return the configuration values that `-o` gives."""
+    return dict(each.partition("=")[::2] for each in config.getoption("override_ini") or ())
+
+
 def starts_trials(config: pytest.Config) -> bool:
+    """Return whether the run has an agent, and refuse a gate that is given to one without."""
+    if config.option.help or config.option.version or config.getoption("markers", False):
+        return False
     if any(config.getoption(name) for name in _STARTERS):
-        return not (config.option.help or config.getoption("markers", False))
-    typed = config.invocation_params.args
-    if any(str(word).startswith(("--harbor-gate", "--harbor-fail-under")) for word in typed):
-        raise pytest.UsageError("a gate needs trials: add --harbor-agent=NAME or --harbor")
+        return True
+    for option in GATING:
+        is_overridden = any(map(overrides(config).get, option.ini_names))
+        if is_overridden or config.getoption(f"harbor_{option.field}") is not None:
+            raise pytest.UsageError(
+                f"a gate needs trials: add --harbor-agent=NAME or --harbor. If {option.flag} comes"
+                f" from addopts or PYTEST_ADDOPTS, set {option.ini_names[0]} in the configuration"
+                " file instead, which only runs with an agent read"
+            )
     return False
 
 
 def refuse_detached_paths(args: Sequence[str], positional: Sequence[str]) -> None:
-    """Before it knows our options, pytest takes such a value for a test path.
+    """Refuse an option's path that follows a space.
 
-    It then looks for the configuration there, and may find another one, with other gates.
+    Before it knows our options, pytest takes such a value for a test path. It then looks for the
+    configuration there, and may find another one, with other gates.
     """
     flags = {option.flag for option in OPTIONS if option.kind != "flag"}
     for flag, value in zip(args, args[1:], strict=False):  # noqa: RUF007

@@ -4,7 +4,7 @@ import pytest
 
 from cases import TEST, passes_if
 from pytest_harbor.errors import ConfigError
-from pytest_harbor.plugin.job_settings import _option_values
+from pytest_harbor.jobs.harbor_config import option_values
 from pytest_harbor.tasks.job_file import JobFile
 from repositories import Repository, collected
 
@@ -118,6 +118,6 @@ def test_a_broken_file_is_named(tmp_path, text, message):
 def test_our_own_provider_gets_its_options_as_text(project):
     job = {"environment": {"type": "kubernetes", "kwargs": {"registry": "localhost:5000"}}}
 
-    values = _option_values(JobFile.read(project.write("job.json", json.dumps(job))), project.path)
+    values = option_values(JobFile.read(project.write("job.json", json.dumps(job))), project.path)
 
     assert (values["env"], values["env_options"]) == ("kubernetes", ("registry=localhost:5000",))

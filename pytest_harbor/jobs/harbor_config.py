@@ -1,4 +1,4 @@
-"""What `--harbor-config` means in our terms. Its paths start at the working directory."""
+"""Translates a Harbor job file into our settings. Its paths start at the working directory."""
 
 import json
 import os
@@ -6,8 +6,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
-
-import pytest
 
 from pytest_harbor import limits, loading
 from pytest_harbor.agents.registry import ENTRY_POINTS as AGENTS
@@ -20,31 +18,8 @@ from pytest_harbor.tasks.job_file import JobAgent, JobDataset, JobEnvironment, J
 _CONNECTION = {"base_url", "model_api_key_name", "model_api_format"}
 
 
-def overlay(config: pytest.Config, given: dict[str, Any]) -> None:
-    """Lay the job file over `given`, the options' values, where no flag was typed."""
-    values = _option_values(JobFile.read(given["config"]), config.invocation_params.dir)
-    typed = {field for field in values if config.getoption(f"harbor_{field}", None) is not None}
-    if "agents" in typed:
-        typed.add("variants")
-    if config.getoption("harbor_env") not in (None, values.get("env")):
-        values.pop("env_options", None)  # They were meant for another provider.
-    if "env_options" in typed & values.keys():
-        given["env_options"] = (*values["env_options"], *given["env_options"])
-    given |= {field: value for field, value in values.items() if field not in typed}
-
-
-def set_workers(config: pytest.Config) -> None:
-    """Before xdist reads its option."""
-    if getattr(config.option, "numprocesses", 0) is None and not hasattr(config, "workerinput"):
-        typed = config.getoption("harbor_config")
-        base = config.invocation_params.dir if typed else config.rootpath
-        path = base / os.path.expanduser(typed or config.getini("harbor_config"))
-        count = JobFile.read(path).n_concurrent_trials or 1
-        config.option.numprocesses = count if count > 1 else None
-
-
-def _option_values(job: JobFile, base: Path) -> dict[str, Any]:
-    """By the fields of `Settings`, as the options would give them."""
+def option_values(job: JobFile, base: Path) -> dict[str, Any]:
+    """Return the values that the options would give, by the fields of `Settings`."""
     environment = job.environment
     variants = _variants(job, base)
     values = {
@@ -64,6 +39,7 @@ def _option_values(job: JobFile, base: Path) -> dict[str, Any]:
 
 
 def sources(job: JobFile, registry: str | None) -> list[Source]:
+    """Return where the job's tasks and datasets come from."""
     tasks = [Source(url=t.git_url, ref=t.git_commit_id, path=t.path) for t in job.tasks]
     return tasks + [_source(dataset, registry) for dataset in job.datasets]
 
@@ -89,7 +65,7 @@ def _source(dataset: JobDataset, registry: str | None) -> Source:
 
 
 def _provider(environment: JobEnvironment) -> str | None:
-    """Ours where there is one. Options for docker are meant for Harbor's."""
+    """Prefer our provider of that name, unless it is docker with options, which are Harbor's."""
     if environment.import_path:
         return environment.import_path
     kind = environment.type or "docker"
@@ -99,14 +75,14 @@ def _provider(environment: JobEnvironment) -> str | None:
 
 
 def _provider_options(environment: JobEnvironment) -> tuple[str, ...]:
-    """The bridge reads values as JSON, and our own providers as text."""
+    """Spell the values as JSON for the bridge, and as plain text for our own providers."""
     is_ours = _provider(environment) in loading.registered(PROVIDERS)
     spell = str if is_ours else partial(json.dumps, default=str)
     return tuple(f"{key}={spell(value)}" for key, value in environment.kwargs.items())
 
 
 def _variants(job: JobFile, base: Path) -> dict[str, dict[str, Any]]:
-    """By `NAME@MODEL`. Set-ups of one agent that differ are numbered."""
+    """Return the agents as variants by `NAME@MODEL`, numbering the set-ups of one that differ."""
     try:
         files = [read_text(base / p, limits.INSTRUCTION_BYTES) for p in job.extra_instruction_paths]
     except TaskError as error:
