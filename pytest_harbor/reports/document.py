@@ -148,7 +148,7 @@ def _comparison(card: Scorecard, comparison: Comparison, most_rows: int | None) 
             parts.append(FigureTable([f"{label} mean", "before", "after", "change"], rows))
         if len(rows) < len(tasks):
             parts.append(f"{len(tasks) - len(rows)} more got {label}.")
-    renamed = [f"{old} to {new}" for old, new in card.renamed.items() if new in after.tasks]
+    renamed = [f"{old} to {new}" for new, old in card.renamed.items() if new in after.tasks]
     for label, tasks in (
         ("Renamed", renamed),
         ("Changed since the baseline", comparison.changed),

@@ -57,20 +57,21 @@ class Comparison:
 
 
 def renamed_tasks(baseline: Summary, run: Summary) -> dict[str, str]:
-    """Map the baseline's names that the run lacks to its new ones, by digest and then by path.
+    """Map the run's new task names to the baseline's names that it lacks, by path and by digest.
 
     A task keeps its digest when it moves. It keeps its path when it loses its name to a mistake
-    in its task.toml, or to a new task of the same name.
+    in its task.toml, or to a new task of the same name. If one new task has its path and another
+    its digest, either could be the one that regressed, so both are paired with it.
     """
     old_names = {trial.task for trial in baseline.trials}
     run_names = {trial.task for trial in run.trials}.union(run.dropped_tasks)
     renamed: dict[str, str] = {}
     identities: list[Callable[[TrialRecord], str | None]]
-    identities = [lambda trial: trial.task_digest, lambda trial: trial.node_id and trial.file]
+    identities = [lambda trial: trial.node_id and trial.file, lambda trial: trial.task_digest]
     for identity in identities:
-        old = _sole_holders(baseline, run_names.union(renamed), identity)
-        new = _sole_holders(run, old_names.union(renamed.values()), identity)
-        renamed |= {task: new[key] for key, task in old.items() if key in new}
+        old = _sole_holders(baseline, run_names, identity)
+        new = _sole_holders(run, old_names, identity)
+        renamed |= {task: old[key] for key, task in new.items() if key in old}
     return renamed
 
 
@@ -92,9 +93,11 @@ def aligned(baseline: Summary, run: Summary, renamed: dict[str, str]) -> Summary
     baseline = baseline.judged(run.rule)
     declared = {trial.task: trial.score_range for trial in run.trials if trial.score_range}
     lacking = {t.task for t in baseline.trials if t.has_unusable_score and not t.score_range}
+    names: dict[str, list[str]] = {}
+    for new, old in renamed.items():
+        names.setdefault(old, []).append(new)
     trials = []
-    for trial in baseline.trials:
-        name = renamed.get(trial.task, trial.task)
+    for trial, name in ((t, name) for t in baseline.trials for name in names.get(t.task, [t.task])):
         score_range = declared.get(name) if trial.task in lacking else trial.score_range
         if (name, score_range) != (trial.task, trial.score_range):
             trial = trial.model_copy(update={"task": name, "score_range": score_range})

@@ -51,7 +51,7 @@ class Scorecard:
         if self.gates:
             _refuse_biased(summary, "gated")
         self.baseline_job: Summary | None = None
-        #: The baseline's names of tasks, with the names that they have now.
+        #: The new names of tasks, with the names that they have in the baseline.
         self.renamed: dict[str, str] = {}
         if isinstance(baseline, Summary):
             self.renamed = renamed_tasks(baseline, summary)

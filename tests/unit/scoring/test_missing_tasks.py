@@ -62,16 +62,22 @@ def test_a_gate_that_does_not_use_the_baseline_does_not_miss_its_tasks():
         ({"c": task("moved", "B")}, "c", "passed"),
         ({"c": task("moved", "B", 0)}, "c", "failed"),
         ({"c": task("tasks/old/b", "edited", 0)}, "c", "failed"),
-        ({"c": task("moved", "B", 0), "d": task("tasks/old/b", "D")}, "c", "failed"),
-        ({"c": task("moved", "edited")}, None, "inconclusive"),
-        ({"c": task("moved")}, None, "inconclusive"),
-        ({"c": task("moved", "B"), "d": task("copied", "B", 0)}, None, "inconclusive"),
+        ({"c": task("moved", "B", 0), "d": task("tasks/old/b", "D")}, "cd", "failed"),
+        ({"c": task("copied", "B"), "d": task("tasks/old/b", "D", 0)}, "cd", "failed"),
+        ({"c": task("moved", "edited")}, "", "inconclusive"),
+        ({"c": task("moved")}, "", "inconclusive"),
+        ({"c": task("moved", "B"), "d": task("copied", "B", 0)}, "", "inconclusive"),
     ],
 )
-def test_a_renamed_task_pairs_by_its_digest_and_then_by_its_path(new, renamed_to, expected):
+def test_a_renamed_task_pairs_by_its_digest_or_by_its_path(new, renamed_to, expected):
     scorecard = card(job(KEPT | new), "each delta(mean)>=0", baseline=BASELINE)
-    assert scorecard.renamed.get("org/b[1]") == renamed_to
+    assert scorecard.renamed == dict.fromkeys(renamed_to, "org/b[1]")
     assert scorecard.verdicts[0].outcome == expected
+
+
+def test_a_task_that_moves_into_a_deleted_ones_place_does_not_stand_for_it():
+    run = job({"moved": task("tasks/old/b", "A")})
+    assert card(run, baseline=BASELINE).comparisons["agent"].unaccounted == ["org/b[1]"]
 
 
 def test_one_new_task_does_not_stand_for_two_equal_old_ones():
