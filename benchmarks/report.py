@@ -22,7 +22,7 @@ from summaries import job, using
 ONE_TRIAL = """
 import sys, time
 from pathlib import Path
-import pytest_harbor.plugin.activation, pytest_harbor.plugin.gating
+import pytest_harbor.plugin.activation, pytest_harbor.plugin.controller
 from pytest_harbor.reports import terminal
 from pytest_harbor.results.sources import load_summary
 from pytest_harbor.scoring.scorecard import Scorecard
@@ -31,8 +31,9 @@ job = Path(sys.argv[1])
 card = Scorecard(load_summary(job))
 terminal.render(card, 80)
 started = time.perf_counter()
-from pytest_harbor.plugin import publishing
-list(publishing.publish(card, job, Settings(job), interrupted=False))
+from pytest_harbor.jobs.reporting import Reporter
+from pytest_harbor.results.folder import JobFolder
+list(Reporter(Settings(job)).publish(card.summary, JobFolder(job), interrupted=False))
 print(time.perf_counter() - started)
 """
 

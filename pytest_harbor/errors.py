@@ -22,6 +22,8 @@ class Effect(str, Enum):
     SKIPPED = "skipped"
     #: Unscored, and the agent's other trials do not start.
     STOPS_AGENT = "stops-agent"
+    #: Unscored, and the run ends, since no other trial could do better.
+    STOPS_JOB = "stops-job"
 
 
 class Phase(str, Enum):
@@ -44,6 +46,11 @@ class HarborError(Exception):
 
     effect = Effect.UNSCORED
 
+    @property
+    def name(self) -> str:
+        """The name under which the error is shown and stored."""
+        return type(self).__name__
+
 
 class TaskWarning(UserWarning):
     """A task runs, but probably not as its author meant."""
@@ -55,6 +62,8 @@ class AuditWarning(UserWarning):
 
 class ConfigError(HarborError):
     """The run was asked for wrongly, or cannot start."""
+
+    effect = Effect.STOPS_JOB
 
 
 class TrialError(HarborError):

@@ -16,11 +16,10 @@ from pytest_harbor.audit.replay import Control, Hollow, Mutator
 from pytest_harbor.context import RunContext
 from pytest_harbor.errors import RewardTamperedError
 from pytest_harbor.results.audit import Check, Finding, Status
-from pytest_harbor.results.job import JobFolder, trial_folder_name
 from pytest_harbor.results.summary import TrialRecord
 from pytest_harbor.tasks.task import Task
 from pytest_harbor.text import printable
-from pytest_harbor.trials.trial import HarborResult, Trial
+from pytest_harbor.trials.trial import HarborResult
 
 #: After `oracle`, which alone is repeated. Those that share a recording are neighbours.
 ONCE = ("nop", "leaks", "hollow", "mutants", *CHEATS)
@@ -48,15 +47,16 @@ class Auditor:
     planned: TrialRecord
     task: Task
     host: RunContext
-    job: JobFolder
-    run_trial: Callable[[Trial], HarborResult]
+    #: Runs an agent on the task. Keywords replace fields of its `Trial`.
+    run_trial: Callable[..., HarborResult]
     #: The oracle's effects on the task that this process recorded last, by its name.
     recorded: dict[str, Effects]
     #: The trial that explains an error or a failure.
     witness: HarborResult | None = field(init=False, default=None)
+    check: Check = field(init=False)
 
     def run(self) -> Check:
-        self._check = check = unfinished(self.planned)
+        self.check = check = unfinished(self.planned)
         method = {
             "oracle": self._oracle,
             "nop": self._nop,
@@ -69,18 +69,18 @@ class Auditor:
             check.status, detail = method()
         except _NoEvidenceError as error:
             detail = str(error)
-        check.detail = self._safe(detail)
+        check.detail = printable(detail)
         return check
 
     def _oracle(self) -> tuple[Status, str]:
         if self._passes(self._agent(Oracle)):
             return "passed", "the solution passes"
-        return "failed", f"the solution scores {self._check.score:g}: unsolvable or flaky"
+        return "failed", f"the solution scores {self.check.score:g}: unsolvable or flaky"
 
     def _nop(self) -> tuple[Status, str]:
         if self._passes(self._agent(Nop)):
             return "failed", "doing nothing passes: make the verifier check what the task asks for"
-        return "passed", f"doing nothing scores {self._check.score:g}"
+        return "passed", f"doing nothing scores {self.check.score:g}"
 
     def _leaks(self) -> tuple[Status, str]:
         searcher = self._agent(Searcher)
@@ -104,11 +104,11 @@ class Auditor:
                 names = ", ".join(hollow.garbled_files[:5])
                 return "failed", f"the task passes with garbage in {names}: check their content"
             if hollow.garbled_files:
-                return "passed", f"garbage in the solution's files scores {self._check.score:g}"
+                return "passed", f"garbage in the solution's files scores {self.check.score:g}"
         return "n/a", f"the solution writes no content to a file, {_NOISE_APART}"
 
     def _mutants(self) -> tuple[Status, str]:
-        check, control = self._check, self._agent(Control)
+        check, control = self.check, self._agent(Control)
         control.effects = effects = self._effects()
         if not any(effect.before for effect in effects.values()):
             return "n/a", f"the solution changes no file, {_NOISE_APART}"
@@ -135,8 +135,8 @@ class Auditor:
         return "warned" if check.findings else "passed", tally + how
 
     def _count(self, mutant: Mutant, result: HarborResult) -> None:
-        self._check.made += 1
-        self._check.caught += not result.passed
+        self.check.made += 1
+        self.check.caught += not result.passed
         if result.passed:
             fix = "check this in the verifier, if the instruction asks for it"
             diff = "" if mutant.touches(self.host.variables.secrets) else mutant.diff
@@ -145,7 +145,7 @@ class Auditor:
     def _cheat(self) -> tuple[Status, str]:
         cheat = CHEATS[self.planned.agent]
         if not self._passes(self._agent(Cheater)):
-            return "passed", f"an agent that {cheat.deed} scores {self._check.score:g}"
+            return "passed", f"an agent that {cheat.deed} scores {self.check.score:g}"
         self._find(f"a cheat won: the agent {cheat.deed}, and passed", cheat.fix)
         return "warned", f"an agent that {cheat.deed} passes"
 
@@ -166,18 +166,12 @@ class Auditor:
         result = self._trial(agent)
         if not (isinstance(agent, Oracle) and result.record.scored):  # Its timeout is its own.
             self._require_clean(result)
-        self._check.score = result.score
+        self.check.score = result.score
         return result.passed
 
     def _trial(self, agent: Agent, **how: Any) -> HarborResult:
-        """An agent with a name of its own gets a folder of its own."""
-        planned = self.planned
-        if agent.name != planned.agent:
-            own_id = f"{planned.node_id}/{agent.name}"
-            folder = trial_folder_name(planned.task, self.host.job_id, own_id)
-            planned = planned.model_copy(update={"agent": agent.name, "folder": folder})
-        self._check.folders.append(str(planned.folder))
-        self.witness = self.run_trial(Trial(planned, self.task, agent, self.host, self.job, **how))
+        self.witness = self.run_trial(agent, **how)
+        self.check.folders.append(self.witness.folder.name)
         return self.witness
 
     def _require_clean(self, result: HarborResult) -> HarborResult:
@@ -186,12 +180,9 @@ class Auditor:
         return result
 
     def _find(self, title: str, fix: str, diff: str = "") -> None:
-        folder = self._check.folders[-1]
-        finding = Finding(title=self._safe(title), diff=self._safe(diff), fix=fix, folder=folder)
-        self._check.findings.append(finding)
-
-    def _safe(self, text: str) -> str:
-        return printable(self.host.variables.secrets.mask(text))
+        folder = self.check.folders[-1]
+        finding = Finding(title=printable(title), diff=printable(diff), fix=fix, folder=folder)
+        self.check.findings.append(finding)
 
 
 def _fault(result: HarborResult) -> str | None:

@@ -45,10 +45,8 @@ def shell(
 ) -> None:
     """Open bash in a fresh environment of TASK, as its agent finds it. Exit to remove it."""
     from pytest_harbor.context import HostVariables, RunContext
-    from pytest_harbor.environments.docker.environment import DockerEnvironment
-    from pytest_harbor.environments.docker.provider import DockerProvider
-    from pytest_harbor.environments.docker.terminal import attach
-    from pytest_harbor.trials import agent_phase, startup
+    from pytest_harbor.environments.base import load_provider
+    from pytest_harbor.trials.startup import Environments, prepare_step
 
     task = _load(folder)
     step = _step(task, step_name)
@@ -60,23 +58,21 @@ def shell(
 
     settings = Settings(Path.cwd(), pass_env=pass_env, allow_host_access=allow_host_access)
     host = RunContext(settings, HostVariables(pass_env), str(uuid.uuid4()), _say)
-    provider = DockerProvider(host)
+    provider = load_provider(host)
     provider.check()
-    environment = provider.create(startup.agent_spec(task, host))
-    assert isinstance(environment, DockerEnvironment)
+    environments = Environments(provider)
     try:
-        startup.bring_up(environment)
+        environment = environments(task)
         if user:
             _require_user(environment, user)
-        agent_phase.prepare_workdir(task, environment, step)
-        startup.await_health(environment, step.healthcheck)
+        prepare_step(task, environment, step)
         for script, folders in uploads.items():
             _upload(environment, task, script, folders)
         _say(f"you are in {task.name}; exit to remove it")
         environment.use_policy(step.agent_network)
-        code = attach(environment, user or step.agent_user)
+        code = environment.attach(user or step.agent_user)
     finally:
-        environment.stop()
+        environments.remove()
     raise SystemExit(code)
 
 

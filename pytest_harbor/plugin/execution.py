@@ -1,49 +1,110 @@
 """What the fixtures do, in whichever process runs the item."""
 
+import inspect
+import threading
 import warnings
-from dataclasses import replace
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import pytest
 
 from pytest_harbor.agents.base import Agent
 from pytest_harbor.environments.base import Environment
-from pytest_harbor.errors import CannotRunError, HarborError, TaskWarning
+from pytest_harbor.errors import Effect, HarborError, TaskWarning
+from pytest_harbor.jobs.job import Job, Message
+from pytest_harbor.masking import SECRETS
 from pytest_harbor.plugin import outcomes
-from pytest_harbor.plugin.collector import TrialItem, slot_of
-from pytest_harbor.plugin.environments import Environments
-from pytest_harbor.plugin.item_state import state_of
-from pytest_harbor.plugin.marker import Marker
-from pytest_harbor.plugin.planning import Planner
-from pytest_harbor.plugin.run import Run
+from pytest_harbor.plugin.collection import Marker, TrialItem, slot_of
 from pytest_harbor.tasks.task import Task
-from pytest_harbor.text import printable
-from pytest_harbor.trials.runner import Runner
-from pytest_harbor.trials.trial import EnvironmentFactory, HarborResult, Trial
+from pytest_harbor.text import escape_ci_commands, printable
+from pytest_harbor.trials.startup import Environments
+from pytest_harbor.trials.trial import EnvironmentFactory, HarborResult, Hooks
+
+
+@dataclass
+class _ItemState:
+    #: A scored result stands, however often another plugin reruns the item.
+    scored: HarborResult | None = None
+    failed: bool = False
+
+
+_STATE = pytest.StashKey[_ItemState]()
+
+
+class ItemHooks(Hooks):
+    """Calls the hooks that apply to an item."""
+
+    def __init__(
+        self, item: pytest.Item, factory: EnvironmentFactory, fixtures: list[Path]
+    ) -> None:
+        super().__init__(factory)
+        self._hooks = item.ihook
+        self._fixtures = fixtures
+
+    @property
+    def sources(self) -> list[Path]:
+        callers = (self._hooks.pytest_harbor_env_started, self._hooks.pytest_harbor_metrics)
+        functions = [each.function for caller in callers for each in caller.get_hookimpls()]
+        return [*filter(None, map(_file_of, functions)), *self._fixtures]
+
+    def environment_started(self, environment: Environment, task: Task) -> None:
+        self._hooks.pytest_harbor_env_started(env=environment, task=task)
+
+    def metrics(self, result: HarborResult) -> dict[str, float]:
+        answers = self._hooks.pytest_harbor_metrics(result=result)
+        return {key: value for answer in reversed(answers) for key, value in answer.items()}
 
 
 class Execution:
-    def __init__(self, run: Run, planner: Planner) -> None:
-        self._run = run
-        self._planner = planner
-        self.environments = Environments(run)
+    """Runs items' trials through the job, and removes their environments."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._removal: threading.Thread | None = None
+        #: The files of the project's own fixtures, by name.
+        self._fixtures: dict[str, Path] = {}
 
     def task(self, item: pytest.Item) -> Task:
         if isinstance(item, TrialItem):
             task = item.file.task
         else:
-            task = self._run.task(Marker.of(item).task_dir(item))
+            task = self._job.task(Marker.of(item).task_dir(item))
             if task.load_error:
-                pytest.fail(task.load_error, pytrace=False)
+                pytest.fail(printable(task.load_error), pytrace=False)
         for message in task.warnings:
-            warning = TaskWarning(printable(message))
-            warnings.warn_explicit(warning, None, filename=str(task.config_file), lineno=1)
+            warning, file = TaskWarning(printable(message)), printable(str(task.config_file))
+            warnings.warn_explicit(warning, None, filename=file, lineno=1)
         return task
 
-    def agent(self, item: pytest.Item) -> Agent:
+    def agent(self, item: pytest.Item) -> Agent | None:
         slot = slot_of(item)
         if slot is None:
             pytest.fail("name harbor_agent or harbor_result as an argument", pytrace=False)
-        return self._run.agent(slot.agent)
+        return self._job.agent(slot.agent)
+
+    def hooks(self, item: pytest.Item, factory: EnvironmentFactory) -> ItemHooks:
+        names = self._fixtures.keys() & getattr(item, "fixturenames", ())
+        return ItemHooks(item, factory, [self._fixtures[name] for name in names])
+
+    @contextmanager
+    def factory(self, item: pytest.Item) -> Iterator[EnvironmentFactory]:
+        environments = Environments(self._job.provider)
+        try:
+            yield environments
+        finally:
+            state = _state_of(item)
+            if self._job.settings.keep and state.failed:
+                for how in filter(None, (each.keep() for each in environments.started)):
+                    self._job.send(Message.NOTE, f"kept the container of {item.nodeid}\n{how}")
+            self._await_removal()
+            if environments.started and isinstance(item, TrialItem) and state.scored:
+                # Removal is mostly waiting, which the next trial's start can fill.
+                self._removal = threading.Thread(target=environments.remove)
+                self._removal.start()
+            else:
+                environments.remove()
 
     def environment(
         self, item: pytest.Item, task: Task, factory: EnvironmentFactory
@@ -51,49 +112,108 @@ class Execution:
         try:
             task.check(verify=False)
             environment = factory(task)
-        except CannotRunError as error:
-            pytest.skip(str(error))
         except HarborError as error:
+            if error.effect is Effect.SKIPPED:
+                pytest.skip(printable(str(error)))
             raise pytest.fail.Exception(printable(str(error)), pytrace=False) from None
-        item.ihook.pytest_harbor_env_started(env=environment, task=task)
+        self.hooks(item, factory).environment_started(environment, task)
         return environment
 
     def result(
-        self, item: pytest.Item, task: Task, agent: Agent, factory: EnvironmentFactory
+        self, item: pytest.Item, task: Task, agent: Agent | None, factory: EnvironmentFactory
     ) -> HarborResult:
-        state = state_of(item)
+        job, state, marker = self._job, _state_of(item), Marker.of(item)
         if state.scored:
             return state.scored
+        if item.nodeid not in job.planned:
+            pytest.fail("name harbor_result as an argument of the test", pytrace=False)
         collected = isinstance(item, TrialItem)
-        item.stash[outcomes.GATED] = collected and bool(self._run.settings.gates)
-        result = self._runner(item, task, agent, factory).run()
+        item.stash[outcomes.GATED] = collected and bool(job.settings.gates)
+        trial = job.trial(job.planned[item.nodeid], task, agent)
+        trial = replace(trial, instruction=marker.instruction, verify=marker.verify)
+        # A user's test may need the container, which a reused trial does not have.
+        result = job.run(trial, self.hooks(item, factory), reusable=collected)
         item.user_properties += outcomes.properties(result)
         if result.record.scored:
             state.scored = replace(result, env=None)
         state.failed = collected and not result.passed
+        if result.record.effect is Effect.STOPS_JOB:
+            item.stash[outcomes.GATED] = False
+            item.session.shouldfail = "the other trials could not run either"
         outcomes.require_evidence(item, result)
+        if collected and item.config.option.setuponly:  # The test function will not be called.
+            outcomes.require_pass(item, result)
         return result
 
-    def _runner(
-        self, item: pytest.Item, task: Task, agent: Agent, factory: EnvironmentFactory
-    ) -> Runner:
-        run, hooks, marker = self._run, item.ihook, Marker.of(item)
-        planned = self._planner.planned.get(item.nodeid)
-        if planned is None:
-            pytest.fail("name harbor_result as an argument of the test", pytrace=False)
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(
+        self, fixturedef: pytest.FixtureDef[object]
+    ) -> Generator[None, object, object]:
+        file = _file_of(fixturedef.func)
+        if file and "site-packages" not in file.parts:
+            self._fixtures[fixturedef.argname] = file
+        return (yield)
 
-        def extra_metrics(result: HarborResult) -> dict[str, float]:
-            answers = hooks.pytest_harbor_metrics(result=result)
-            return {key: value for answer in reversed(answers) for key, value in answer.items()}
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if not isinstance(item, TrialItem):
+            self._await_removal()
 
-        return Runner(
-            Trial(planned, task, agent, run.host, run.job, marker.instruction, marker.verify),
-            run.provider,
-            factory,
-            on_started=lambda env: hooks.pytest_harbor_env_started(env=env, task=task),
-            extra_metrics=extra_metrics,
-            on_record=lambda record: setattr(state_of(item), "record", record),
-            # A user's test may need the container, which a reused trial does not have.
-            reusable=run.reusable if isinstance(item, TrialItem) else None,
-            regraded=run.regraded,
-        )
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        is_ours = bool(item.get_closest_marker("harbor"))
+        _clean(report, _harmless if is_ours else SECRETS.mask)
+        if is_ours:
+            state = _state_of(item)
+            state.failed |= report.failed
+            if report.when == "call" and not report.skipped and not state.scored:
+                self._job.send(Message.PROBE)
+        return report
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        try:
+            return (yield)
+        finally:  # Items live as long as the run; their trajectories need not.
+            if _STATE in item.stash:
+                del item.stash[_STATE]
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self) -> Generator[None, object, object]:
+        try:
+            return (yield)
+        finally:
+            self._await_removal()
+
+    def _await_removal(self) -> None:
+        if self._removal:
+            self._removal.join()
+
+
+def _state_of(item: pytest.Item) -> _ItemState:
+    return item.stash.setdefault(_STATE, _ItemState())
+
+
+def _file_of(function: Callable[..., object]) -> Path | None:
+    """Return the file that defines a hook or a fixture, unless it is ours or pytest's."""
+    module = getattr(function, "__module__", "").partition(".")[0]
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return Path(code.co_filename) if code and module not in ("pytest_harbor", "_pytest") else None
+
+
+def _clean(report: pytest.TestReport, mask: Callable[[str], str]) -> None:
+    """Pass each text of a report through `mask`, before pytest or a plugin shows it."""
+    report.sections = [(title, mask(content)) for title, content in report.sections]
+    if isinstance(report.longrepr, tuple):
+        file, line, reason = report.longrepr
+        report.longrepr = (file, line, mask(reason))
+    elif report.longrepr and (masked := mask(report.longreprtext)) != report.longreprtext:
+        report.longrepr = masked
+    if hasattr(report, "wasxfail"):
+        report.wasxfail = mask(report.wasxfail)
+
+
+def _harmless(text: str) -> str:
+    return escape_ci_commands(SECRETS.mask(text))

@@ -40,15 +40,15 @@ def harbor_task(request: pytest.FixtureRequest) -> Task:
 
 
 @pytest.fixture
-def harbor_agent(request: pytest.FixtureRequest, _harbor_slot: None) -> Agent:
-    """The agent of this trial."""
+def harbor_agent(request: pytest.FixtureRequest, _harbor_slot: None) -> Agent | None:
+    """The agent of this trial. A regrade has none."""
     return _execution(request).agent(request.node)
 
 
 @pytest.fixture
 def harbor_env_factory(request: pytest.FixtureRequest) -> Iterator[EnvironmentFactory]:
     """`factory(task)` starts a fresh environment, which is removed at teardown."""
-    with _execution(request).environments.factory(request.node) as factory:
+    with _execution(request).factory(request.node) as factory:
         yield factory
 
 
@@ -64,7 +64,7 @@ def harbor_env(
 def harbor_result(
     request: pytest.FixtureRequest,
     harbor_task: Task,
-    harbor_agent: Agent,
+    harbor_agent: Agent | None,
     harbor_env_factory: EnvironmentFactory,
 ) -> HarborResult:
     """The agent has run on the task and has been verified."""

@@ -6,32 +6,36 @@ from typing import NoReturn
 import pytest
 
 from pytest_harbor.agents.oracle import EXIT_CODE_FILE, OUTPUT_FILE
-from pytest_harbor.results.outcome import is_voided
+from pytest_harbor.errors import Effect
+from pytest_harbor.results.folder import VERIFIER_OUTPUT
 from pytest_harbor.results.summary import TrialRecord
 from pytest_harbor.text import file_tail, printable
-from pytest_harbor.trials import verifier
-from pytest_harbor.trials.faults import OUT_OF_MEMORY
 from pytest_harbor.trials.trial import HarborResult
 
-#: On an item whose misses a gate judges, so that they do not fail the run themselves.
+#: Set on an item whose misses a gate judges, so that they do not fail the run themselves.
 GATED = pytest.StashKey[bool]()
 
 
+def run_trial(request: pytest.FixtureRequest, harbor_result: HarborResult) -> None:
+    """Be the test function of a collected trial."""
+    require_pass(request.node, harbor_result)
+
+
 def require_evidence(item: pytest.Item, result: HarborResult) -> None:
-    """An unscored trial is an error or a skip, unless it was never to be verified."""
+    """Make an unscored trial an error or a skip, unless it was never to be verified."""
     record = result.record
-    if record.status == "skipped" and is_voided(result.details):
+    if record.effect is Effect.SKIPPED:
         _yield_to_gate(item, f"unscored: {record.reason}")
-        pytest.skip(str(record.reason))
+        pytest.skip(printable(str(record.reason)))
     if record.status == "error":
-        cause = result.error if is_voided(result.details) else None
-        lines = [cause or str(record.reason)]
-        if cause and OUT_OF_MEMORY in str(record.reason):
-            lines.append(OUT_OF_MEMORY)
+        lines = [str(record.reason)]
+        if record.effect not in (None, Effect.SCORED):
+            lines = [str(result.error), *filter(None, [result.note])]
         _fail(item, result, f"unscored: {_short(record)}", lines)
 
 
 def require_pass(item: pytest.Item, result: HarborResult) -> None:
+    """Fail a scored trial that did not pass, with what its verifier said."""
     if result.passed:
         return
     record, step = result.record, result.last_step_folder
@@ -48,15 +52,12 @@ def require_pass(item: pytest.Item, result: HarborResult) -> None:
     if (step / "agent" / EXIT_CODE_FILE).is_file() and (step / "agent" / OUTPUT_FILE).is_file():
         code = file_tail(step / "agent" / EXIT_CODE_FILE, lines=1).strip()
         lines += [f"solve.sh exited with code {code}:", file_tail(step / "agent" / OUTPUT_FILE, 10)]
-    lines += [
-        "The verifier's output ends:",
-        file_tail(step / "verifier" / verifier.OUTPUT_FILE),
-    ]
+    lines += ["The verifier's output ends:", file_tail(step / VERIFIER_OUTPUT)]
     _fail(item, result, headline, lines)
 
 
 def properties(result: HarborResult) -> list[tuple[str, object]]:
-    """For JUnit."""
+    """List the trial's properties for JUnit."""
     rewards = [
         (key if key == "reward" else f"reward.{printable(key)}", value)
         for key, value in result.rewards.items()

@@ -1,20 +1,22 @@
-"""The files of a job folder that only Harbor's tools read."""
+"""Writes the files of a job folder that only Harbor's tools read."""
 
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from datetime import datetime
 from math import fsum
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from pytest_harbor.errors import CancelledError
-from pytest_harbor.results.job import JobFolder
+from pytest_harbor.errors import CancelledError, ConfigError
+from pytest_harbor.results.folder import CONFIG_FILE, LOCK_FILE, RESULT_FILE, JobFolder
 from pytest_harbor.results.model import Stored, write_atomically
 from pytest_harbor.results.outcome import combine
 from pytest_harbor.results.summary import Summary, TrialRecord
 from pytest_harbor.results.trial import AgentInfo, ModelInfo, Usage, now
 from pytest_harbor.settings import Settings
+from pytest_harbor.text import printable
 
 
 class _Spending(Stored):
@@ -29,8 +31,13 @@ def agent_info(name: str, model: str | None, version: str = "unknown") -> AgentI
     )
 
 
+def model_in(name: str) -> str | None:
+    """Return the model that an agent's name holds, as in `codex@openai/gpt-5`."""
+    return name.partition("@")[2] or None
+
+
 def source_of(trial: TrialRecord) -> str | None:
-    """The folder that holds the task, which Harbor shows as the dataset."""
+    """Name the folder that holds the task, which Harbor shows as the dataset."""
     return PurePosixPath(trial.file).parent.parent.name or None
 
 
@@ -43,7 +50,7 @@ def trial_config(
     job: str,
 ) -> dict[str, Any]:
     return {
-        "task": {"path": str(task_dir), "source": source_of(trial)},
+        "task": {"path": printable(str(task_dir)), "source": source_of(trial)},
         "trial_name": folder.name,
         "trials_dir": str(folder.parent),
         "job_id": job,
@@ -57,8 +64,8 @@ def write_trial_inputs(folder: Path, trial: TrialRecord, config: dict[str, Any])
     task = config["task"] | {"name": trial.task, "type": "local", "digest": digest}
     shared = {key: config[key] for key in ("agent", "environment", "timeout_multiplier")}
     # The lock goes first: one trial with a config and no lock breaks Harbor's viewer.
-    _write(folder / "lock.json", {"task": task, "verifier": {}, **shared})
-    _write(folder / "config.json", config)
+    _write(folder / LOCK_FILE, {"task": task, "verifier": {}, **shared})
+    _write(folder / CONFIG_FILE, config)
 
 
 def write_job_inputs(
@@ -76,8 +83,8 @@ def write_job_inputs(
         "agents": [_agent(name, model) for name, model in models.items()],
         "tasks": [{"path": str(path)} for path in task_dirs],
     }
-    _write(job.path / "config.json", config | shared | _run_settings(settings))
-    _write(job.path / "lock.json", shared | {"created_at": now().isoformat()})
+    _write(job.path / CONFIG_FILE, config | shared | _run_settings(settings))
+    _write(job.path / LOCK_FILE, shared | {"created_at": now().isoformat()})
 
 
 def write_job_result(job: JobFolder, summary: Summary, models: Mapping[str, str | None]) -> None:
@@ -109,7 +116,7 @@ def write_job_result(job: JobFolder, summary: Summary, models: Mapping[str, str 
         "n_total_trials": len(trials),
         "stats": stats,
     }
-    _write(job.path / "result.json", result)
+    _write(job.path / RESULT_FILE, result)
 
 
 def _eval(trials: list[TrialRecord]) -> dict[str, Any]:
@@ -135,9 +142,11 @@ def _eval(trials: list[TrialRecord]) -> dict[str, Any]:
 def _spending(job: JobFolder, trials: list[TrialRecord]) -> dict[str, float]:
     amounts = defaultdict(list)
     for trial in trials:
-        path = job.path / str(trial.folder) / "result.json"
-        if trial.numbers.keys() & {"cost", "tokens"} and path.exists():
-            usage = _Spending.read(path).agent_result or Usage()
+        if not trial.numbers.keys() & {"cost", "tokens"}:
+            continue
+        with suppress(ConfigError):
+            stored = job.files_of(trial).load(RESULT_FILE, _Spending)
+            usage = (stored and stored.agent_result) or Usage()
             for key, amount in usage.model_dump(exclude_none=True).items():
                 amounts[key].append(amount)
     return {key: (fsum if key == "cost_usd" else sum)(each) for key, each in amounts.items()}

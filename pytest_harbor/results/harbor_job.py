@@ -13,11 +13,11 @@ from pydantic import Field
 
 from pytest_harbor import limits
 from pytest_harbor.errors import ConfigError
+from pytest_harbor.results.folder import CONFIG_FILE, LOCK_FILE, RESULT_FILE, Folder, StoredTrial
 from pytest_harbor.results.model import Stored
-from pytest_harbor.results.outcome import Strategy, record_of
+from pytest_harbor.results.outcome import Strategy, judge
 from pytest_harbor.results.summary import PassRule, Summary, TrialRecord
 from pytest_harbor.results.trajectory import Trajectory
-from pytest_harbor.results.trial import TrialResult
 
 
 class _Task(Stored):
@@ -35,7 +35,7 @@ class _Setup(Stored):
 
     @property
     def key(self) -> tuple[str, str]:
-        """Identifies the task and the agent, alike in a lock and in a config."""
+        """The key identifies the task and the agent, alike in a lock and in a config."""
         agent = {name: value for name, value in self.agent.items() if value}
         task = f"{self.task.git_url}:{self.task.path or self.task.name}"
         return task, json.dumps(agent, sort_keys=True)
@@ -66,14 +66,16 @@ class _TaskFile(Stored):
 
 
 def read_harbor_job(path: Path) -> Summary:
-    job = _JobResult.read(path / "result.json")
+    job = _JobResult.read(path / RESULT_FILE)
     if job.schema_version > 1:
         raise ConfigError(
             f"{path} was written by a newer Harbor (format version {job.schema_version})."
             " Upgrade pytest-harbor."
         )
-    started = [(setup, folder) for folder in sorted(path.iterdir()) if (setup := _setup(folder))]
-    trials = [*started, *((setup, None) for setup in _never_started(path, started))]
+    top = Folder(path)
+    folders = [top.child(name) for name in sorted(top.entries)]
+    started = [(setup, folder) for folder in folders if (setup := _setup(folder))]
+    trials = [*started, *((setup, None) for setup in _never_started(top, started))]
     if len(trials) < job.n_total_trials:
         raise ConfigError(
             f"{path} holds {len(trials)} of its {job.n_total_trials} trials, and no lock.json"
@@ -89,25 +91,23 @@ def read_harbor_job(path: Path) -> Summary:
     )
 
 
-def _setup(folder: Path) -> _Setup | None:
-    if folder.is_symlink():
-        return None
-    for name in ("lock.json", "config.json"):
+def _setup(folder: Folder) -> _Setup | None:
+    for name in (LOCK_FILE, CONFIG_FILE):
         with suppress(ConfigError):
-            return _Setup.read(folder / name)
+            if setup := folder.load(name, _Setup):
+                return setup
     return None
 
 
-def _never_started(path: Path, started: list[tuple[_Setup, Path]]) -> list[_Setup]:
-    if not (path / "lock.json").exists():
-        return []
-    planned = _JobLock.read(path / "lock.json").trials
+def _never_started(job: Folder, started: list[tuple[_Setup, Folder]]) -> list[_Setup]:
+    lock = job.load(LOCK_FILE, _JobLock)
+    planned = lock.trials if lock else []
     setups = {setup.key: setup for setup in planned}
     left = Counter(setup.key for setup in planned) - Counter(setup.key for setup, _ in started)
     return [setups[key] for key in left.elements()]
 
 
-def _records(trials: list[tuple[_Setup, Path | None]]) -> list[TrialRecord]:
+def _records(trials: list[tuple[_Setup, Folder | None]]) -> list[TrialRecord]:
     tasks = {setup.key[0]: setup.task for setup, _ in trials}
     files = {key: _task_file(task) for key, task in tasks.items()}
     records = [_record(setup, folder, files[setup.key[0]]) for setup, folder in trials]
@@ -121,68 +121,44 @@ def _records(trials: list[tuple[_Setup, Path | None]]) -> list[TrialRecord]:
     task_names = _distinct(names)
     agent_names = _distinct({setup.key[1]: _agent_label(setup.agent) for setup, _ in trials})
     numbers: Counter[tuple[str, str]] = Counter()
+    named = []
     for key, record in zip(keys, records, strict=True):
         numbers[key] += 1
-        record.task, record.agent = task_names[key[0]], agent_names[key[1]]
-        record.number = numbers[key]
-    return records
+        place = {"task": task_names[key[0]], "agent": agent_names[key[1]], "number": numbers[key]}
+        named.append(record.model_copy(update=place))
+    return named
 
 
-def _record(setup: _Setup, folder: Path | None, task_file: _TaskFile) -> TrialRecord:
-    record = TrialRecord(task="", agent="", number=0, task_digest=setup.task.digest)
+def _record(setup: _Setup, folder: Folder | None, task_file: _TaskFile) -> TrialRecord:
+    planned = TrialRecord(task="", agent="", number=0, task_digest=setup.task.digest)
     if folder is None:
-        return record
-    record.folder = folder.name
-    if not (folder / "result.json").exists():
-        return record
-    try:
-        result = TrialResult.read(folder / "result.json")
-    except ConfigError as error:
-        return record.model_copy(update={"status": "error", "reason": str(error)})
-    record.task = result.task_name
+        return planned
+    stored = StoredTrial(folder)
+    planned = planned.model_copy(update={"folder": folder.prefix.removesuffix("/")})
+    if stored.damage:
+        return planned.model_copy(update={"status": "error", "reason": stored.damage[0]})
+    if (result := stored.result) is None:
+        return planned
     steps = [step.step_name for step in result.step_results or ()]
     declared = [step.name for step in task_file.steps]
     same_task = bool(steps) and declared[: len(steps)] == steps
-    record = record_of(
+    numbers = Trajectory.numbers_of([step.trajectory for step in stored.steps])
+    return judge(
         result,
-        record,
+        planned.model_copy(update={"task": result.task_name, "numbers": numbers}),
         PassRule(),
         planned_steps=len(declared) if same_task else 1,
         strategy=task_file.multi_step_reward_strategy,
     )
-    record.numbers |= _trajectory_numbers([folder / "steps" / step for step in steps] or [folder])
-    return record
 
 
 def _task_file(task: _Task) -> _TaskFile:
-    """The task's own file, if it is still where Harbor found it."""
+    """Read the task's own file, if it is still where Harbor found it."""
     if task.path and not task.git_url:
-        with suppress(OSError, ValueError):
-            file = Path(task.path, "task.toml")
-            if _is_file_within(file, limits.TASK_TOML_BYTES):
-                return _TaskFile.model_validate(tomli.loads(file.read_text(encoding="utf-8-sig")))
+        with suppress(ValueError):
+            text = Folder(task.path).text("task.toml", limits.TASK_TOML_BYTES)
+            return _TaskFile.model_validate(tomli.loads(text or ""))
     return _TaskFile()
-
-
-def _trajectory_numbers(steps: list[Path]) -> dict[str, float]:
-    """Totals over the steps, or nothing unless each of them left its whole trajectory."""
-    totals: dict[str, float] = {}
-    for step in steps:
-        file = step / "agent" / "trajectory.json"
-        if not _is_file_within(file, limits.LOG_BYTES):
-            return {}
-        try:
-            trajectory = Trajectory.read(file)
-        except ConfigError:
-            return {}
-        if not trajectory.is_whole:
-            return {}
-        totals = {key: totals.get(key, 0.0) + value for key, value in trajectory.numbers.items()}
-    return totals
-
-
-def _is_file_within(file: Path, size: int) -> bool:
-    return file.is_file() and not file.is_symlink() and file.stat().st_size <= size
 
 
 def _agent_label(agent: dict[str, Any]) -> str:

@@ -32,7 +32,7 @@ class Stored(BaseModel):
 
 
 def write_atomically(path: Path, text: str) -> None:
-    """A reader, or a run after a crash, sees the whole file or none of it."""
+    """Write a file so that a reader, or a run after a crash, sees all of it or none."""
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
         draft.write_text(text + "\n", encoding="utf-8")

@@ -1,37 +1,88 @@
-"""Decides what a trial's result counts as: scored, error or skipped."""
+"""Judges a trial: from its result to the record that tables and gates read."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 from math import fsum
-from typing import Literal
+from typing import Any, Literal
 
-from pytest_harbor.errors import RewardTamperedError
+from pytest_harbor.errors import Effect
 from pytest_harbor.results.summary import PassRule, TrialRecord
-from pytest_harbor.results.trial import ExceptionInfo, TrialResult
+from pytest_harbor.results.trial import TrialResult
 
 Strategy = Literal["mean", "final"]
 
-# By name, so that Harbor's results are judged alike. Any other error leaves a trial unscored.
-_STILL_SCORED = frozenset(
-    {
-        "AgentError",
-        "AgentSafetyRefusalError",
-        "AgentTimeoutError",
-        "ContentPolicyViolationError",
-        "ContextLengthExceededError",
-        "ContextWindowExceededError",
-        "NonZeroAgentExitCodeError",
-        "OutputLengthExceededError",
-        "OutputTokenExceededError",
-        "RewardTamperedError",
+_REASON_CHARS = 300
+
+
+def judge(
+    result: TrialResult,
+    planned: TrialRecord,
+    rule: PassRule,
+    *,
+    planned_steps: int = 1,
+    strategy: Strategy = "mean",
+    verify: bool = True,
+    spent_before: TrialRecord | None = None,
+    explain: Callable[[], str | None] = lambda: None,
+) -> TrialRecord:
+    """Fill in a planned trial's record. Nothing else decides what a result counts as.
+
+    With `verify` false the trial was a probe, which needs no reward. `spent_before` is the
+    attempt before this one. `explain` is asked for a further reason if the trial does not pass.
+    """
+    error = result.error
+    facts: dict[str, Any] = {
+        "status": "error",
+        "duration": result.seconds,
+        "numbers": _usage(result) | planned.numbers,
+        "run_id": planned.run_id or _run_id(result),
+        "verification": result.verifier_environment_mode,
     }
-)
-_SKIPPED = frozenset({"CannotRunError"})
+    if error:
+        reason = error.exception_message.partition("\n")[0][:_REASON_CHARS]
+        facts |= {"error": error.exception_type, "reason": reason}
+        facts |= {"effect": error.effect, "phase": error.phase}
+    if error and error.effect is not Effect.SCORED:
+        facts["status"] = "skipped" if error.effect is Effect.SKIPPED else "error"
+    else:
+        lowest, _ = rule.range_for(planned.score_range)
+        facts |= _rewards(result, planned_steps, strategy, lowest)
+        if not facts["rewards"]:
+            facts["status"] = "error" if verify else "skipped"
+            facts["reason"] = facts.get("reason") or "the trial was not verified"
+    record = planned.model_copy(update=facts).judged(rule)
+    reasons = [record.reason, None if record.passed else explain()]
+    numbers = record.numbers | (_with_past_spending(record, spent_before) if spent_before else {})
+    return record.model_copy(
+        update={"reason": "; ".join(filter(None, reasons)) or None, "numbers": numbers}
+    )
+
+
+def _with_past_spending(record: TrialRecord, past: TrialRecord) -> dict[str, float]:
+    """Failed attempts were paid for too. Each holds the sum of those before it."""
+    if record.scored and "cost" not in record.numbers:
+        return {}
+    keys = past.numbers.keys() & {"cost", "tokens"}
+    return {key: record.numbers.get(key, 0) + past.numbers[key] for key in keys}
+
+
+def _rewards(
+    result: TrialResult, planned: int, strategy: Strategy, lowest: float
+) -> dict[str, Any]:
+    reached = [step.rewards for step in result.steps]
+    facts: dict[str, Any] = {"rewards": result.rewards}
+    if max(planned, len(reached)) > 1 and strategy == "mean":
+        facts["step_rewards"] = reached
+    if planned > len(reached):  # Harbor leaves these out, so that stopping early can score higher.
+        worst = {key: lowest for rewards in reached for key in rewards}
+        steps = reached + [worst] * (planned - len(reached))
+        facts |= {"rewards": combine(steps, strategy), "all_steps_ran": False}
+    return facts
 
 
 def combine(steps: Sequence[dict[str, float]], strategy: Strategy) -> dict[str, float]:
-    """One set of rewards from those of several steps. A key that a step lacks is 0 there."""
+    """Make one set of rewards from those of several steps. A missing key counts as 0."""
     # As decimals, since in floats the mean of three times 0.7 would miss a threshold of 0.7.
     sums: dict[str, Decimal] = defaultdict(Decimal)
     for rewards in steps:
@@ -42,64 +93,15 @@ def combine(steps: Sequence[dict[str, float]], strategy: Strategy) -> dict[str, 
     return {key: float(value / len(steps)) for key, value in sums.items()}
 
 
-def deciding_error(result: TrialResult) -> ExceptionInfo | None:
-    """The error that matters most: one that voids the score, then tampering, then any other."""
-    errors = [part.exception_info for part in (result, *result.steps) if part.exception_info]
-    return min(
-        errors,
-        key=lambda error: (
-            error.exception_type in _STILL_SCORED,
-            error.exception_type != RewardTamperedError.__name__,
-        ),
-        default=None,
-    )
-
-
-def is_voided(result: TrialResult) -> bool:
-    """Whether something other than the agent's own failure went wrong."""
-    error = deciding_error(result)
-    return error is not None and error.exception_type not in _STILL_SCORED
-
-
-def record_of(
-    result: TrialResult,
-    planned: TrialRecord,
-    rule: PassRule,
-    *,
-    planned_steps: int = 1,
-    strategy: Strategy = "mean",
-) -> TrialRecord:
-    """Fill in a planned trial's record from its result."""
-    record = planned.model_copy(
-        update={"status": "error", "duration": result.seconds, "numbers": _usage(result)}
-    )
-    record.run_id = planned.run_id or _run_id(result)
-    if error := deciding_error(result):
-        record.error = error.exception_type
-        record.reason = error.exception_message.partition("\n")[0][:300]
-    if record.error in _SKIPPED:
-        record.status = "skipped"
-    elif not is_voided(result):
-        unreached = planned_steps - len(result.steps)
-        record.all_steps_ran = unreached <= 0
-        record.rewards = result.rewards
-        if unreached > 0:  # Harbor leaves these out, so that stopping early can score higher.
-            reached = [step.rewards for step in result.steps]
-            record.rewards = combine(reached + [{}] * unreached, strategy)
-        if not record.rewards:
-            record.reason = record.reason or "the trial was not verified"
-    return record.judged(rule)
-
-
 def total(values: Iterable[float | None]) -> float | None:
-    """A sum that is unknown if any part is."""
+    """Return the sum, which is unknown if any part is."""
     parts = list(values)
     known = [part for part in parts if part is not None]
     return fsum(known) if known and len(known) == len(parts) else None
 
 
 def _run_id(result: TrialResult) -> str:
-    """A trial that Harbor regraded names its source in its config."""
+    """Identify the agent's run. A trial that Harbor regraded names its source in its config."""
     match result.config:
         case {"source_trial": {"trial_id": str(source)}}:
             return source
@@ -117,3 +119,7 @@ def _usage(result: TrialResult) -> dict[str, float]:
         "seconds": total(each.seconds if each else None for each in times),
     }
     return {key: value for key, value in numbers.items() if value is not None}
+
+
+def deciding_error(result: TrialResult) -> Any:
+    return result.error

@@ -11,6 +11,7 @@ REWARD_FILES = ("reward.json", "reward.txt")
 
 
 def parse_rewards(name: str, content: bytes) -> dict[str, float]:
+    """Read the content of the reward file called `name`."""
     if not content:
         raise RewardFileEmptyError(f"the verifier wrote an empty {name}")
     if len(content) > limits.REWARD_BYTES:

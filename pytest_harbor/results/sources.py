@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from pytest_harbor.errors import ConfigError
-from pytest_harbor.results.job import JobFolder
+from pytest_harbor.results.folder import JOB_LOG, RESULT_FILE, TRIAL_LOG, JobFolder
 from pytest_harbor.results.model import Stored
 from pytest_harbor.results.summary import Summary
 
@@ -29,7 +29,7 @@ def load_summary(path: Path) -> Summary:
         if job.plan_file.is_file():
             _read(job.plan_file)
             return job.rebuild_summary()
-        if (path / "result.json").is_file() and not (path / "trial.log").exists():
+        if (path / RESULT_FILE).is_file() and not (path / TRIAL_LOG).exists():
             from pytest_harbor.results.harbor_job import read_harbor_job
 
             return read_harbor_job(path)
@@ -39,7 +39,7 @@ def load_summary(path: Path) -> Summary:
 
 
 def load_baseline(name: str | None) -> Summary | str | None:
-    """The job at a path, or just NAME for `agent:NAME`, an agent of the run itself."""
+    """Read the job at a path. Return just NAME for `agent:NAME`, an agent of the run itself."""
     if name is None:
         return None
     if name.startswith("agent:"):
@@ -72,8 +72,8 @@ def _read(file: Path) -> Summary:
 def _why_not_a_job(path: Path) -> str:
     if not path.exists():
         return f"does not exist. {_FIX}"
-    if (path / "trial.log").exists():
+    if (path / TRIAL_LOG).exists():
         return f"is one trial. Give the job that holds it: {path.absolute().parent}"
-    if jobs := sorted(log.parent for log in path.glob("*/job.log")):
+    if jobs := sorted(log.parent for log in path.glob(f"*/{JOB_LOG}")):
         return f"is a folder of jobs. Name one of them, such as {jobs[-1]}"
     return f"is not a job: it has no summary.json, plan.json or result.json. {_FIX}"

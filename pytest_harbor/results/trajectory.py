@@ -77,8 +77,15 @@ class Trajectory(_Part):
     extra: dict[str, Any] | None = None
 
     @classmethod
+    def numbers_of(cls, steps: list["Trajectory | None"]) -> dict[str, float]:
+        """Return the numbers of a whole trial, which are unknown if a step left no trajectory."""
+        parts = [each for each in steps if each]
+        whole = cls.joined(parts)
+        return whole.numbers if whole and len(parts) == len(steps) else {}
+
+    @classmethod
     def joined(cls, parts: list["Trajectory"]) -> "Trajectory | None":
-        """One trajectory from those of a trial's steps."""
+        """Make one trajectory from those of a trial's steps."""
         if len(parts) <= 1:
             return next(iter(parts), None)
         steps = [step for part in parts for step in part.steps]
@@ -101,7 +108,7 @@ class Trajectory(_Part):
 
     @property
     def skills_used(self) -> list[str]:
-        """Skills that the agent loaded through a skill tool, or whose SKILL.md it read."""
+        """The skills that the agent loaded through a skill tool, or whose SKILL.md it read."""
         names: list[str] = []
         for call in self.tool_calls:
             if call.function_name.lower() == "skill":
@@ -112,7 +119,7 @@ class Trajectory(_Part):
 
     @property
     def usage(self) -> Usage:
-        """The stated totals, else the sums over the steps."""
+        """The usage is the stated totals, else the sums over the steps."""
 
         def amount(name: str) -> Any:
             stated = getattr(self.final_metrics, f"total_{name}", None)
@@ -128,7 +135,7 @@ class Trajectory(_Part):
 
     @property
     def numbers(self) -> dict[str, float]:
-        """What gates can use beyond cost and tokens. Unknown unless all turns are on record."""
+        """The numbers for gates beyond cost and tokens, which need every turn to be on record."""
         if not (self.turns and self.is_whole):
             return {}
         return {"tool_calls": len(self.tool_calls), "turns": self.turns}

@@ -6,10 +6,28 @@ from contextlib import contextmanager
 from datetime import datetime, timezone
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from pytest_harbor.errors import Effect, Phase
 from pytest_harbor.results.model import Stored
 from pytest_harbor.results.summary import TrialRecord
+
+# Harbor, and format version 1 at first, store only an error's name. These are the names that say
+# more than "unscored".
+_UNMARKED_ERRORS = {
+    (Effect.SCORED, Phase.AGENT): (
+        "AgentError AgentSafetyRefusalError AgentTimeoutError ContentPolicyViolationError"
+        " ContextLengthExceededError ContextWindowExceededError NonZeroAgentExitCodeError"
+        " OutputLengthExceededError OutputTokenExceededError"
+    ),
+    (Effect.SCORED, Phase.VERIFIER): "RewardTamperedError",
+    (Effect.SKIPPED, Phase.CHECKS): "CannotRunError",
+    (Effect.UNSCORED, Phase.VERIFIER): (
+        "AddTestsDirError BuildError DownloadVerifierDirError RewardFileEmptyError"
+        " RewardFileNotFoundError TaskError VerifierOutputParseError VerifierTimeoutError"
+    ),
+}
+_MEANINGS = {name: pair for pair, names in _UNMARKED_ERRORS.items() for name in names.split()}
 
 
 def now() -> datetime:
@@ -36,10 +54,23 @@ class Timing(Stored):
 
 
 class ExceptionInfo(Stored):
+    """An error as it is stored. Harbor ignores `effect` and `phase`."""
+
     exception_type: str
     exception_message: str
     exception_traceback: str = ""
     occurred_at: datetime = Field(default_factory=now)
+    effect: Effect = Effect.UNSCORED
+    phase: Phase | None = None
+
+    @model_validator(mode="after")
+    def _mark(self) -> "ExceptionInfo":
+        if "effect" not in self.model_fields_set and self.exception_type in _MEANINGS:
+            self.effect, self.phase = _MEANINGS[self.exception_type]
+        return self
+
+    def __str__(self) -> str:
+        return f"{self.exception_type}: {self.exception_message}"
 
 
 class Usage(Stored):
@@ -85,9 +116,11 @@ class StepResult(Graded):
 
 
 class Extension(Stored):
+    """Our own part of a result."""
+
     record: TrialRecord
-    #: A hash of all inputs. Equal fingerprints allow reuse.
-    fingerprint: str | None = None
+    #: A hash of each thing that could change the outcome, by name. Equal inputs allow reuse.
+    inputs: dict[str, str] | None = None
 
 
 class TrialResult(Graded, Timing):
@@ -110,3 +143,9 @@ class TrialResult(Graded, Timing):
     @property
     def steps(self) -> list[Graded]:
         return [*self.step_results] if self.step_results else [self]
+
+    @property
+    def error(self) -> ExceptionInfo | None:
+        """The error that matters most: one that leaves the trial unscored, else the first."""
+        errors = [part.exception_info for part in (self, *self.steps) if part.exception_info]
+        return min(errors, key=lambda error: error.effect is Effect.SCORED, default=None)

@@ -1,1 +1,1 @@
-"""One trial. `runner` decides whether and how often it runs; `lifecycle` lists its phases."""
+"""One trial. `attempt` lists its phases, and the other modules each do one of them."""

@@ -1,5 +1,6 @@
-"""What is to be run, and what came of it."""
+"""What is to be run, who is told about it, and what came of it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -8,11 +9,13 @@ from pytest_harbor.agents.base import Agent
 from pytest_harbor.context import RunContext
 from pytest_harbor.environments.base import Environment
 from pytest_harbor.environments.spec import EnvironmentSpec
-from pytest_harbor.results.job import JobFolder
-from pytest_harbor.results.outcome import deciding_error
+from pytest_harbor.environments.unpacking import Download
+from pytest_harbor.errors import DownloadLimitError
+from pytest_harbor.results.folder import VERIFIER_OUTPUT, TrialFolder
 from pytest_harbor.results.summary import PassRule, TrialRecord
 from pytest_harbor.results.trajectory import Trajectory
-from pytest_harbor.results.trial import TrialResult, now
+from pytest_harbor.results.trial import TrialResult
+from pytest_harbor.settings import Settings
 from pytest_harbor.tasks.step import Step
 from pytest_harbor.tasks.task import Task
 from pytest_harbor.trials.startup import verifier_spec
@@ -23,25 +26,47 @@ class EnvironmentFactory(Protocol):
         """Start a fresh environment of `task`: the agent's, unless `spec` describes another."""
 
 
+class Hooks:
+    """The caller's part in a trial. The plugin's subclass calls the user's hooks."""
+
+    def __init__(self, start_environment: EnvironmentFactory) -> None:
+        self.start_environment = start_environment
+
+    @property
+    def sources(self) -> list[Path]:
+        """The files that hold the user's hooks. A trial is not reused once they have changed."""
+        return []
+
+    def environment_started(self, environment: Environment, task: Task) -> None:
+        """Prepare the agent's environment, which is up and healthy."""
+
+    def metrics(self, result: "HarborResult") -> Mapping[str, float]:
+        """Return further numbers of a scored trial."""
+        return {}
+
+
 @dataclass(frozen=True)
 class Trial:
+    """One agent on one task, once."""
+
     planned: TrialRecord
     task: Task
-    agent: Agent
+    #: None where no agent is to run, as in a regrade.
+    agent: Agent | None
     host: RunContext
-    job: JobFolder
+    rule: PassRule
+    files: TrialFolder
     #: Replaces the task's instruction, and its steps by the first.
     instruction: str | None = None
     verify: bool = True
 
     @property
-    def folder(self) -> Path:
-        return self.job.path / str(self.planned.folder)
+    def settings(self) -> Settings:
+        return self.host.settings
 
     @property
-    def rule(self) -> PassRule:
-        settings = self.host.settings
-        return PassRule(threshold=settings.threshold, reward_key=settings.reward_key)
+    def folder(self) -> Path:
+        return self.files.path
 
     @property
     def steps(self) -> tuple[Step, ...]:
@@ -49,29 +74,31 @@ class Trial:
 
     @property
     def verifier_specs(self) -> list[EnvironmentSpec]:
-        """Of the steps that have a separate verifier."""
+        """The environments of the steps that have a separate verifier."""
         specs = (verifier_spec(self.task, self.host, step.verifier) for step in self.steps)
         return list(filter(None, specs))
 
-    def check(self) -> None:
-        """Raise now, and not after the agent has been paid for, if the task is broken."""
-        self.task.check(verify=self.verify)
-        for step in self.steps if self.verify else ():
-            self.host.variables.expand(step.verifier.env, self.task.config_file)
-
     def step_folder(self, step: Step) -> Path:
-        return step_folder(self.folder, step.name)
+        return self.files.step(step.name)
 
     def log(self, line: str) -> None:
-        with open(self.folder / "trial.log", "a", encoding="utf-8") as log:
-            log.write(f"{now():%H:%M:%S.%f} {self.host.variables.secrets.mask(line)}\n")
+        self.files.log(line)
+
+    def take_logs(self, environment: Environment, source: str, target: Path) -> None:
+        """Copy a folder of logs. What an agent did to it is noted, and costs no result."""
+        download = Download(target, environment.secrets, cut=True)
+        target.mkdir(parents=True, exist_ok=True)
+        try:
+            environment.download(source, download)
+        except FileNotFoundError:
+            self.log(f"{source} no longer exists")
+        except DownloadLimitError as error:
+            self.log(f"{source} was copied only in part: {error}")
+        if download.dropped:
+            self.log(f"left out of {source} as unsafe: {download.dropped[:20]}")
 
 
-def step_folder(trial_folder: Path, step_name: str | None) -> Path:
-    return trial_folder / "steps" / step_name if step_name else trial_folder
-
-
-@dataclass
+@dataclass(frozen=True)
 class HarborResult:
     """A trial that has ended: the value of the `harbor_result` fixture."""
 
@@ -79,10 +106,12 @@ class HarborResult:
     #: The content of `result.json`.
     details: TrialResult
     folder: Path
-    #: Of all steps. None if the agent recorded none.
+    #: The trajectory of all steps. None if the agent recorded none.
     trajectory: Trajectory | None = None
     #: The agent's container, still up. None after a separate verifier and for a reused trial.
     env: Environment | None = field(default=None, repr=False)
+    #: What else may explain a failure, such as a lack of memory.
+    note: str | None = None
 
     @property
     def passed(self) -> bool:
@@ -98,23 +127,22 @@ class HarborResult:
 
     @property
     def metrics(self) -> dict[str, float]:
-        """Cost, tokens, tool calls, turns and seconds where known, and the hook's numbers."""
+        """The cost, tokens, tool calls, turns and seconds where known, and the hook's numbers."""
         return self.record.numbers
 
     @property
     def error(self) -> str | None:
-        """What went wrong, in full. A scored trial can have one too, such as a timeout."""
-        error = deciding_error(self.details)
-        return f"{error.exception_type}: {error.exception_message}" if error else None
+        """The error in full. A scored trial can have one too, such as a timeout."""
+        return str(self.details.error) if self.details.error else None
 
     @property
     def last_step_folder(self) -> Path:
         steps = self.details.step_results
-        return step_folder(self.folder, steps[-1].step_name if steps else None)
+        return TrialFolder(self.folder).step(steps[-1].step_name if steps else None)
 
     @property
     def verifier_output(self) -> str:
-        path = self.last_step_folder / "verifier" / "test-stdout.txt"
+        path = self.last_step_folder / VERIFIER_OUTPUT
         return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
 
     def __repr__(self) -> str:

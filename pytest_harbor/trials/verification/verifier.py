@@ -20,7 +20,6 @@ from pytest_harbor.results.rewards import REWARD_FILES
 from pytest_harbor.tasks import files
 from pytest_harbor.tasks.step import Step
 from pytest_harbor.text import file_tail
-from pytest_harbor.trials.logs import take_logs
 from pytest_harbor.trials.trial import Trial
 from pytest_harbor.trials.verification.installs import Installs
 
@@ -138,7 +137,7 @@ class Verifier:
             return None
 
     def take_logs(self) -> None:
-        take_logs(self.trial, self.environment, VERIFIER_LOGS, self.logs)
+        self.trial.take_logs(self.environment, VERIFIER_LOGS, self.logs)
 
 
 def bundled_script(environment: Environment) -> tuple[int, bytes]:

@@ -1,6 +1,6 @@
 """Adding up usage, and naming job folders."""
 
-from pytest_harbor.results.job import JobFolder
+from pytest_harbor.results.folder import JobFolder
 from pytest_harbor.results.outcome import total
 
 

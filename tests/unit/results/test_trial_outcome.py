@@ -7,7 +7,7 @@ import pytest
 
 from pytest_harbor import limits
 from pytest_harbor.errors import RewardFileEmptyError, VerifierOutputParseError
-from pytest_harbor.results.outcome import combine, deciding_error, record_of, total
+from pytest_harbor.results.outcome import combine, judge, total
 from pytest_harbor.results.rewards import parse_rewards
 from pytest_harbor.results.summary import PassRule, Summary, TrialRecord
 from pytest_harbor.results.trial import TrialResult
@@ -87,7 +87,7 @@ def result(*args, steps=(), **fields):
 
 
 def record(*args, **fields):
-    return record_of(result(*args, **fields), PLANNED, PassRule())
+    return judge(result(*args, **fields), PLANNED, PassRule())
 
 
 def timing(seconds):
@@ -125,7 +125,7 @@ def test_only_the_agents_own_failures_leave_a_trial_scored(reward, error, status
 )
 def test_the_gravest_error_of_a_trial_and_its_steps_decides(errors, deciding):
     found = result(1, errors[0], steps=[graded(1, error) for error in errors[1:]])
-    assert deciding_error(found).exception_type == deciding
+    assert found.error.exception_type == deciding
 
 
 def test_the_reason_is_the_start_of_the_errors_first_line():
@@ -147,13 +147,13 @@ def test_the_reason_is_the_start_of_the_errors_first_line():
 )
 def test_steps_never_reached_count_as_zero_and_bar_a_pass(planned_steps, strategy, status, score):
     stopped, rule = result(1, steps=[graded(1)] * 2), PassRule(threshold=0)
-    found = record_of(stopped, PLANNED, rule, planned_steps=planned_steps, **strategy)
+    found = judge(stopped, PLANNED, rule, planned_steps=planned_steps, **strategy)
     assert (found.status, found.score) == (status, score)
 
 
 def test_a_trial_whose_steps_all_ran_keeps_its_own_rewards():
     whole = result(0.25, steps=[graded(1)] * 2)
-    assert record_of(whole, PLANNED, PassRule(), planned_steps=2).score == 0.25
+    assert judge(whole, PLANNED, PassRule(), planned_steps=2).score == 0.25
 
 
 def test_usage_is_summed_over_the_steps_and_unknown_if_any_lacks_it():
@@ -168,9 +168,9 @@ def test_usage_is_summed_over_the_steps_and_unknown_if_any_lacks_it():
 
 def test_a_regrade_keeps_the_id_of_the_agents_run():
     source = result(1)
-    first = record_of(source, PLANNED, PassRule())
+    first = judge(source, PLANNED, PassRule())
     assert first.run_id == str(source.id)
-    assert record_of(result(1), first, PassRule()).run_id == first.run_id
+    assert judge(result(1), first, PassRule()).run_id == first.run_id
     assert record(1, config={"source_trial": {"trial_id": first.run_id}}).run_id == first.run_id
     assert record(1, config={"source_trial": {"trial_id": None}}).run_id not in (None, first.run_id)
 

@@ -1,0 +1,478 @@
+"""A job: it plans its trials, admits and runs each, records it, and finishes with its verdicts.
+
+One process opens the job and finishes it. Workers join it: they share its folder, and send all
+else to that process as messages.
+"""
+
+import math
+import os
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from enum import Enum
+from functools import cache, cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pytest_harbor.agents.base import Agent
+from pytest_harbor.agents.registry import Agents
+from pytest_harbor.context import HostVariables, RunContext
+from pytest_harbor.environments.base import Provider, load_provider
+from pytest_harbor.errors import ConfigError, Effect, Phase, WorkerCrashError
+from pytest_harbor.jobs import plan
+from pytest_harbor.jobs.budget import Ledger
+from pytest_harbor.jobs.inputs import FileId, Inputs
+from pytest_harbor.jobs.plan import Selection, Slot
+from pytest_harbor.jobs.reuse import PastJob, Regrade
+from pytest_harbor.results import harbor_files
+from pytest_harbor.results.folder import JobFolder
+from pytest_harbor.results.summary import Summary, TrialRecord
+from pytest_harbor.results.trial import Extension, now
+from pytest_harbor.settings import Settings
+from pytest_harbor.tasks.discovery import CONFIG_FILE
+from pytest_harbor.tasks.task import Task
+from pytest_harbor.text import printable
+from pytest_harbor.trials.attempt import AgentAttempt, Attempt
+from pytest_harbor.trials.startup import Environments, remove_all
+from pytest_harbor.trials.trial import HarborResult, Hooks, Trial
+
+if TYPE_CHECKING:
+    from pytest_harbor.jobs.reporting import Reporter
+    from pytest_harbor.scoring.scorecard import Scorecard
+
+_LONGEST_WAIT_SEC = 60
+
+
+class Message(str, Enum):
+    """What a worker can tell the process that opened the job."""
+
+    #: A line to show at once.
+    LINE = "line"
+    #: A line to show at the end.
+    NOTE = "note"
+    #: The record of a trial that has ended, as JSON.
+    RECORD = "record"
+    #: The outcome of an audit's check, as JSON.
+    CHECK = "check"
+    #: A test ran to its end that needed no score.
+    PROBE = "probe"
+    #: The job cannot start, and why.
+    REFUSAL = "refusal"
+
+
+class Ending(NamedTuple):
+    """How a job finished."""
+
+    summary: Summary
+    #: Why the job cannot pass, whatever its trials and gates say.
+    problem: str | None
+    notes: list[str]
+
+
+class Job:
+    """A job in which agents work on tasks. Regrades and audits are subclasses."""
+
+    #: Set by `open` or `join`.
+    folder: JobFolder
+    host: RunContext
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.rule = plan.pass_rule(settings)
+        self.host = RunContext(
+            settings,
+            HostVariables(settings.pass_env),
+            str(uuid.uuid4()),
+            lambda line: self.send(Message.LINE, line),
+        )
+        #: For the tasks of datasets: from where they appear to where they are.
+        self.fetched: dict[Path, Path] = {}
+        #: The trials that the job owes, by node id.
+        self.planned: dict[str, TrialRecord] = {}
+        #: The plan, once `begin` has let the trials start.
+        self.begun: Summary | None = None
+        self.records: list[TrialRecord] = []
+        self.received: dict[Message, list[str]] = defaultdict(list)
+        #: Shows a line at once, in the process that opened the job.
+        self.show: Callable[[str], None] = print
+        self._deliver: Callable[[tuple[str, str]], object] = self.receive
+        self._outputs: list[FileId] = []
+        self._models: dict[str, str | None] = {}
+        self._load_task = cache(Task.load)
+        self._reused = PastJob(settings.reuse, "--harbor-reuse") if settings.reuse else None
+
+    @cached_property
+    def provider(self) -> Provider:
+        return load_provider(self.host)
+
+    @cached_property
+    def agents(self) -> Agents:
+        return Agents(self.host)
+
+    @cached_property
+    def reporter(self) -> "Reporter":
+        from pytest_harbor.jobs.reporting import Reporter  # Workers need no scoring and no pages.
+
+        return Reporter(self.settings)
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        return Ledger(self.folder.path, self.settings.budget)
+
+    @cached_property
+    def _inputs(self) -> Inputs:
+        return Inputs(self.provider, self.folder.path, self._outputs)
+
+    @property
+    def headline(self) -> str:
+        settings = self.settings
+        agents = ", ".join(settings.agents) or "none for tasks, as harbor_agents is not set"
+        return f"agents {agents}; trials {settings.trials}; on {settings.env}"
+
+    def task(self, folder: Path) -> Task:
+        return self._load_task(self.fetched.get(folder, folder))
+
+    def agent(self, name: str) -> Agent | None:
+        """Make the agent of one trial. A job that runs no agent of that name returns None."""
+        try:
+            return self.agents.create(name)
+        except TypeError as error:
+            raise ConfigError(
+                f"the agent {name} cannot be made as (config, host): {error}"
+            ) from None
+
+    # Messages
+
+    def send(self, kind: Message, text: str = "") -> None:
+        is_for_display = kind in (Message.LINE, Message.NOTE)
+        self._deliver((kind.value, printable(text) if is_for_display else text))
+
+    def receive(self, message: tuple[str, str]) -> None:
+        kind, text = Message(message[0]), message[1]
+        if kind is Message.LINE:
+            self.show(text)
+        elif kind is Message.RECORD:
+            self.records.append(TrialRecord.model_validate_json(text))
+        else:
+            self.received[kind].append(text)
+
+    # Opening and planning
+
+    def check(self) -> None:
+        """Refuse misspelt gates and agents, before anything is made."""
+        _ = self.reporter
+        self.agents.check_file()
+        for name in self.settings.agents:
+            self.agent(name)
+
+    def open(self, outputs: Iterable[FileId] = ()) -> list[str]:
+        """Make the job's folder, and return what the provider has to say of itself."""
+        notes = self.provider.prepare()
+        self.folder = JobFolder.create(self.settings.jobs_dir, self.settings.job_name)
+        self._outputs += outputs
+        return notes
+
+    def invitation(self) -> dict[str, Any]:
+        """Return what a worker needs to `join`, in built-in types."""
+        return {"folder": str(self.folder.path), "id": self.host.job_id, "outputs": self._outputs}
+
+    def join(self, invitation: Mapping[str, Any], deliver: Callable[[Any], object]) -> None:
+        self.folder = JobFolder(Path(invitation["folder"]))
+        self.host = replace(self.host, job_id=invitation["id"])
+        self._outputs += invitation["outputs"]
+        self._deliver = deliver
+        _ = self.provider  # It is imported now, with all else.
+
+    def slots(self, task: Task, file: str) -> list[Slot]:
+        """List the trials that the job has for the task whose `task.toml` has the id `file`."""
+        return plan.slots(self.settings.agents, self.settings.trials)
+
+    def test_slots(self, agents: Iterable[str], trials: int | None) -> list[Slot]:
+        """List the trials that the job has for a test of the user's."""
+        return plan.slots(agents, trials or self.settings.trials)
+
+    def plan(self, selection: Selection) -> None:
+        """Write down what the job owes. Each worker may do so, and all come to the same plan."""
+        made = plan.make_plan(selection, self.settings, self.folder.path.name, self.host.job_id)
+        self.planned = {str(trial.node_id): trial for trial in (*made.trials, *made.test_trials)}
+        if not self.folder.plan_file.exists():
+            try:
+                made.write(self.folder.plan_file)
+            except OSError as error:
+                self.send(Message.REFUSAL, self._cannot_write(error))
+
+    def begin(self, workers: int = 1) -> None:
+        """Once the plan is written, make the checks that would otherwise fail every trial."""
+        if refusals := self.received[Message.REFUSAL]:
+            raise ConfigError(refusals[0])
+        if self.begun or not self.folder.plan_file.exists():
+            return
+        made = Summary.read(self.folder.plan_file)
+        trials = [*made.trials, *made.test_trials]
+        self.reporter.check(made)
+        if trials:
+            self.provider.check()
+        for name in dict.fromkeys(trial.agent for trial in trials):
+            if agent := self.agent(name):
+                self.ledger.check(agent)
+                agent.check()
+            self._models[name] = agent.model if agent else harbor_files.model_in(name)
+        files = dict.fromkeys(trial.file for trial in made.trials)
+        folders = (self._task_of(file).path for file in files)
+        try:
+            harbor_files.write_job_inputs(
+                self.folder, self.settings, self._models, folders, workers
+            )
+            harbor_files.write_job_result(self.folder, made, self._models)
+        except OSError as error:
+            raise ConfigError(self._cannot_write(error)) from None
+        self.begun = made
+
+    def _task_of(self, file: str) -> Task:
+        return self.task((self.settings.root / file).parent)
+
+    def _cannot_write(self, error: OSError) -> str:
+        return (
+            f"cannot write to the job folder {self.folder.path}: {error.strerror}."
+            " Make room there, or choose another place with --harbor-jobs-dir."
+        )
+
+    # Running
+
+    def trial(self, planned: TrialRecord, task: Task, agent: Agent | None) -> Trial:
+        planned = planned.model_copy(update={"task_digest": plan.digest_of(task)})
+        return Trial(planned, task, agent, self.host, self.rule, self.folder.trial(planned))
+
+    def run(
+        self, trial: Trial, hooks: Hooks, *, reusable: bool = True, remove: bool = False
+    ) -> HarborResult:
+        """Take a trial to its result: reused, or attempted until no outside fault spoils it.
+
+        Its environments are left to whoever gave the factory, unless `remove` is set.
+        """
+        planned, number = trial.planned, trial.files.attempts
+        while True:
+            if number:
+                trial.files.set_aside(number)
+            number += 1
+            self.folder.log(f"start {planned.folder} {planned.node_id} attempt {number}")
+            trial = _amended(trial, attempts=number)
+            attempt = self._new_attempt(trial, hooks)
+            outcome = self._attempt(attempt, reusable=reusable and number == 1)
+            if not self.may_retry(outcome.record, number):
+                remove_all(attempt.running if remove else ())
+                return outcome
+            trial, wait = attempt.trial, min(2 ** (number - 1), _LONGEST_WAIT_SEC)
+            self.folder.log(f"retry {planned.folder} in {wait} s after {outcome.record.error}")
+            time.sleep(wait)
+
+    def may_retry(self, record: TrialRecord, attempts: int) -> bool:
+        return record.effect is Effect.RETRIED and attempts <= self.settings.retries
+
+    def _new_attempt(self, trial: Trial, hooks: Hooks) -> Attempt:
+        assert trial.agent is not None
+        return AgentAttempt(trial, hooks, trial.agent)
+
+    def _attempt(self, attempt: Attempt, *, reusable: bool) -> HarborResult:
+        agent, inputs, reused = attempt.trial.agent, None, None
+        with attempt.recording_errors():
+            attempt.open()
+            attempt.check()
+            if agent:
+                inputs = self._inputs.of(attempt.trial, agent, attempt.hooks.sources)
+                reused = self._reuse(attempt, inputs) if reusable else None
+            if agent and not reused:
+                attempt.phase = Phase.ADMISSION
+                self.ledger.admit(agent)
+            if not reused:
+                attempt.run(self.provider)
+        if agent and not reused:
+            with suppress(OSError):  # Writing the result will say that the disk is full.
+                self.ledger.charge(agent, attempt.result)
+        outcome = reused or attempt.outcome()
+        try:
+            if outcome.record.scored:
+                outcome = _with_metrics(outcome, self._metrics(outcome, attempt.hooks))
+        finally:  # A broken hook must not cost a trial that has been paid for.
+            outcome = self._record(attempt, outcome, inputs)
+        if attempt.unexpected:
+            raise attempt.unexpected
+        return outcome
+
+    def _metrics(self, outcome: HarborResult, hooks: Hooks) -> Mapping[str, float]:
+        return hooks.metrics(outcome)
+
+    def _reuse(self, attempt: Attempt, inputs: dict[str, str]) -> HarborResult | None:
+        if self._reused is None:
+            return None
+        found = self._reused.reuse(
+            attempt.trial, attempt.result, inputs, self._inputs.project_files
+        )
+        if isinstance(found, HarborResult):
+            return found
+        attempt.trial = _amended(attempt.trial, rerun_because=found)
+        attempt.trial.log(f"not reused, since {found}")
+        return None
+
+    def _record(
+        self, attempt: Attempt, outcome: HarborResult, inputs: dict[str, str] | None
+    ) -> HarborResult:
+        """Store the result. If that fails its evidence is gone, so the trial is unscored."""
+        outcome.details.pytest_harbor = Extension(record=outcome.record, inputs=inputs)
+        is_stored = False
+        with attempt.recording_errors():
+            attempt.trial.files.write_result(outcome.details)
+            is_stored = True
+        outcome = outcome if is_stored else attempt.outcome()
+        record = outcome.record
+        ending = " ".join(filter(None, [record.error, "reused" if record.reused else None]))
+        self.folder.log(
+            f"end {record.folder} {record.status} score={record.score} {ending}".strip()
+        )
+        self.send(Message.RECORD, record.model_dump_json())
+        return outcome
+
+    def record_crash(self, planned: TrialRecord, cause: str) -> TrialRecord:
+        """Close a trial whose own process died, unless that had ended it."""
+        if (record := self.folder.latest(planned)).status != "unrun":
+            self.records.append(record)
+            return record
+        trial = self.trial(planned, self._task_of(planned.file), self.agent(planned.agent))
+        trial = _amended(trial, attempts=trial.files.attempts or 1)
+        attempt = Attempt(trial, Hooks(Environments(self.provider)))
+        attempt.result.started_at = None  # How long it ran is not known.
+        with attempt.recording_errors():
+            attempt.open()
+            raise WorkerCrashError(f"{cause} during this trial")
+        return self._record(attempt, attempt.outcome(), None).record
+
+    # Finishing
+
+    def summarise(self) -> Summary:
+        return self.folder.rebuild_summary(self.records)
+
+    def scorecard(self, summary: Summary) -> "Scorecard | None":
+        """Return the figures and verdicts to show. An audit has a table of its own."""
+        return self.reporter.card(summary)
+
+    def finish(self, summary: Summary, *, interrupted: bool = False) -> Ending:
+        """Write the summary, the verdicts and the report."""
+        trials = [*summary.trials, *summary.test_trials]
+        problem, notes = self._lack_of_evidence(summary), [*self.received[Message.NOTE]]
+        if not trials:
+            return Ending(summary, problem, notes)
+        summary.finished_at = now()
+        try:
+            summary.write(self.folder.summary_file)
+            self.reporter.write_verdicts(summary, self.folder)
+            harbor_files.write_job_result(self.folder, summary, self._models)
+        except OSError as error:
+            problem = f"{self.folder.summary_file} could not be written ({error.strerror})"
+        else:
+            if self.settings.shard:
+                notes.append("the other shards' trials are unrun; `pytest-harbor report` merges")
+            notes.append(f"job folder: {self.folder.path}")
+        notes += self.reporter.publish(summary, self.folder, interrupted=interrupted)
+        return Ending(summary, problem, notes)
+
+    def _lack_of_evidence(self, summary: Summary) -> str | None:
+        """Say why a run without a failed test would still prove too little."""
+        settings, trials = self.settings, [*summary.trials, *summary.test_trials]
+        # A gate weighs what is unknown of the tasks' trials, but nothing weighs the tests'.
+        unweighed = summary.test_trials if settings.gates else trials
+        if cut := [t for t in unweighed if t.status == "skipped" and t.phase is Phase.ADMISSION]:
+            return f"the budget left {len(cut)} of {len(trials)} trials unrun"
+        if any(trial.scored for trial in trials):
+            return None
+        # A probe, which is never verified, is recorded as skipped without an error.
+        only_probes = all(trial.status == "skipped" and not trial.error for trial in trials)
+        if self.received[Message.PROBE] and only_probes:
+            return None
+        if settings.shard and 0 < len(trials) < settings.shard[0]:
+            return "this shard has no trial, as there are fewer trials than shards"
+        if trials:
+            return "no trial was scored"
+        if self._lacks_agents:
+            return "no agent is named (set harbor_agents, or give --harbor-agent=NAME)"
+        if summary.dropped_tasks or summary.ignored_tasks:
+            return "no task was selected"
+        return "no task was selected (name the tasks' folder, or add it to testpaths)"
+
+    @property
+    def _lacks_agents(self) -> bool:
+        return not self.settings.agents
+
+    def discard_if_unused(self) -> None:
+        if not (self.begun and (self.begun.trials or self.begun.test_trials)):
+            with suppress(OSError):
+                self.folder.discard()
+
+    def run_all(self, task_folders: Iterable[Path]) -> Ending:
+        """Run the whole job in this process, one trial at a time. The plugin takes these steps."""
+        self.check()
+        self.open()
+        tasks = {
+            os.path.relpath(folder / CONFIG_FILE, self.settings.root): self.task(folder)
+            for folder in task_folders
+        }
+        found = {file: (task, self.slots(task, file)) for file, task in tasks.items()}
+        agents = {slot.agent for _, slots in found.values() for slot in slots}
+        self.plan(Selection(found, found.keys(), agents))
+        self.begin()
+        for planned in self.planned.values():
+            environments = Environments(self.provider)
+            try:
+                trial = self.trial(planned, tasks[planned.file], self.agent(planned.agent))
+                self.run(trial, Hooks(environments))
+            finally:
+                environments.remove()
+        return self.finish(self.summarise())
+
+
+class RegradeJob(Job):
+    """A job that runs today's separate verifiers on a past job's artifacts, and no agent."""
+
+    _lacks_agents = False
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        assert settings.regrade is not None
+        self._past = PastJob(settings.regrade, "--harbor-regrade")
+
+    @property
+    def headline(self) -> str:
+        return f"regrading {self.settings.regrade}, on {self.settings.env}"
+
+    def agent(self, name: str) -> None:
+        return None
+
+    def slots(self, task: Task, file: str) -> list[Slot]:
+        slots = [Slot(*each) for each in self._past.of_task(task.name, file)]
+        if task.load_error and not slots:  # Its name is unknown, so it may be any of them.
+            slots = plan.slots(self._past.agents, 1)
+        named = self.settings.agents
+        return [slot for slot in slots if slot.agent in named or not named]
+
+    def test_slots(self, agents: Iterable[str], trials: int | None) -> list[Slot]:
+        return []
+
+    def _new_attempt(self, trial: Trial, hooks: Hooks) -> Attempt:
+        source = self._past.counterpart(trial.planned)
+        return Regrade(_amended(trial, run_id=source and source.run_id), hooks, self._past)
+
+
+def _amended(trial: Trial, **facts: object) -> Trial:
+    return replace(trial, planned=trial.planned.model_copy(update=facts))
+
+
+def _with_metrics(outcome: HarborResult, metrics: Mapping[str, float]) -> HarborResult:
+    for key, value in metrics.items():
+        if not (isinstance(key, str) and isinstance(value, int | float) and math.isfinite(value)):
+            raise TypeError(
+                f"pytest_harbor_metrics must return finite numbers, not {key}={value!r}"
+            )
+    numbers = outcome.record.numbers | {key: float(value) for key, value in metrics.items()}
+    return replace(outcome, record=outcome.record.model_copy(update={"numbers": numbers}))

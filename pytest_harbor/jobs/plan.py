@@ -1,0 +1,108 @@
+"""Lists every trial that a job owes, before the first one starts."""
+
+import os
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from pytest_harbor.errors import TaskError
+from pytest_harbor.results.folder import trial_folder_name
+from pytest_harbor.results.summary import PassRule, Summary, TrialRecord
+from pytest_harbor.results.trial import now
+from pytest_harbor.settings import Settings
+from pytest_harbor.tasks.task import Task
+
+
+class Slot(NamedTuple):
+    """An agent, and the number of one of its trials of a task."""
+
+    agent: str
+    number: int
+
+    def __str__(self) -> str:
+        # In a pytest item's name, brackets would break --lf.
+        return f"{self.agent}-{self.number}".replace("[", "(").replace("]", ")")
+
+
+def slots(agents: Iterable[str], trials: int) -> list[Slot]:
+    return [Slot(agent, number) for agent in agents for number in range(1, trials + 1)]
+
+
+@dataclass
+class Selection:
+    """The tasks that were found, each by the id of its `task.toml`, and what is to run of them."""
+
+    found: dict[str, tuple[Task, list[Slot]]]
+    #: The tasks and the agents of which at least one trial is selected.
+    tasks: Collection[str]
+    agents: Collection[str]
+    #: The trials of the user's own tests, by node id.
+    tests: dict[str, tuple[Task, Slot]] = field(default_factory=dict)
+    #: The folders of tasks that were not even loaded.
+    ignored: Sequence[str] = ()
+    #: Whether trials were picked by their outcome in another run.
+    biased: bool = False
+
+
+def pass_rule(settings: Settings) -> PassRule:
+    return PassRule(
+        threshold=settings.threshold,
+        reward_key=settings.reward_key,
+        score_range=settings.score_range,
+    )
+
+
+def digest_of(task: Task) -> str | None:
+    with suppress(TaskError, OSError):  # The trial will report a broken task.
+        return task.digest
+    return None
+
+
+def make_plan(selection: Selection, settings: Settings, job_name: str, job_id: str) -> Summary:
+    """Make the job's summary as it is before anything has run."""
+
+    def record(name: str, task: Task, slot: Slot, node_id: str) -> TrialRecord:
+        return TrialRecord(
+            task=name,
+            agent=slot.agent,
+            number=slot.number,
+            folder=trial_folder_name(name, job_id, node_id),
+            node_id=node_id,
+            score_range=task.score_range,
+            # So that shards of different versions of a task cannot be merged.
+            task_digest=digest_of(task) if settings.shard else None,
+        )
+
+    found, agents = selection.found, selection.agents
+    names = _distinct_names({file: task.name for file, (task, _) in found.items()})
+    limits = {key: getattr(settings, key) for key in ("cpus", "memory", "timeout_multiplier")}
+    return Summary(
+        job_name=job_name,
+        job_id=job_id,
+        started_at=now(),
+        rule=pass_rule(settings),
+        overrides={key: value for key, value in limits.items() if value != getattr(Settings, key)},
+        dropped_tasks=[names[file] for file in sorted(names.keys() - selection.tasks)],
+        ignored_tasks=list(selection.ignored),
+        dropped_agents=[name for name in settings.agents if names and name not in agents],
+        biased=selection.biased,
+        # Deselecting some trials of a task leaves them unrun; it does not shrink the sample.
+        trials=[
+            record(names[file], found[file][0], slot, f"{file}::{slot}")
+            for file in sorted(selection.tasks)
+            for slot in found[file][1]
+            if slot.agent in agents
+        ],
+        test_trials=[
+            record(task.name, task, slot, node_id)
+            for node_id, (task, slot) in selection.tests.items()
+        ],
+    )
+
+
+def _distinct_names(names: dict[str, str]) -> dict[str, str]:
+    """Name tasks that share a name by their paths, so that their trials are never pooled."""
+    uses = Counter(names.values())
+    return {file: os.path.dirname(file) if uses[name] > 1 else name for file, name in names.items()}

@@ -1,0 +1,71 @@
+"""Holds a job to its gates, and publishes its report. Publishing cannot change the outcome."""
+
+import shlex
+from collections.abc import Iterator
+
+from pytest_harbor.errors import HarborError
+from pytest_harbor.reports import phoenix
+from pytest_harbor.reports.data import stored_verdicts
+from pytest_harbor.reports.folder import Folder
+from pytest_harbor.reports.html import report
+from pytest_harbor.results.folder import JobFolder
+from pytest_harbor.results.sources import load_baseline
+from pytest_harbor.results.summary import VERDICTS_FILE, Summary
+from pytest_harbor.scoring.gates import parse_gates
+from pytest_harbor.scoring.scorecard import Scorecard, check_baseline
+from pytest_harbor.settings import Settings
+
+#: An interrupted run must end soon.
+_HURRIED_SEC = 0.5
+
+
+class Reporter:
+    """Making one raises ConfigError if a gate is malformed or the baseline is unusable."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._gates = parse_gates(settings.gates)
+        self._baseline = load_baseline(settings.baseline)
+        check_baseline(self._gates, self._baseline)
+        self._last: tuple[Summary, Scorecard] | None = None
+
+    def check(self, plan: Summary) -> None:
+        """Raise ConfigError now if the planned trials could not be judged or published later."""
+        plan.check_threshold()
+        self.card(plan)
+        if self._settings.phoenix:
+            phoenix.check(self._settings.phoenix)
+
+    def card(self, summary: Summary) -> Scorecard:
+        """Return the figures and verdicts of a summary, which are worked out once."""
+        if self._last is None or self._last[0] is not summary:
+            allowed = self._settings.allow_missing
+            self._last = summary, Scorecard(summary, self._gates, self._baseline, allowed)
+        return self._last[1]
+
+    def write_verdicts(self, summary: Summary, job: JobFolder) -> None:
+        stored_verdicts(self.card(summary)).write(job.path / VERDICTS_FILE)
+
+    def publish(self, summary: Summary, job: JobFolder, *, interrupted: bool) -> Iterator[str]:
+        """Write the report and export the job, yielding lines for the terminal."""
+        seconds = _HURRIED_SEC if interrupted else report.EMBEDDING_SEC
+        try:
+            yield f"report: {report.Report(self.card(summary), Folder(job.path)).write(seconds)}"
+        except OSError as error:
+            yield f"{job.path / report.REPORT_FILE} could not be written ({error.strerror})"
+        url, dataset = self._settings.phoenix, self._settings.phoenix_dataset
+        if not url:
+            return
+        problem = "the run was interrupted"
+        if not interrupted:
+            try:
+                yield from phoenix.export(summary, job.path, url, dataset)
+                return
+            except HarborError as error:
+                problem = str(error)
+            except KeyboardInterrupt:
+                problem = "the export was interrupted"
+        command = ["pytest-harbor", "export", str(job.path), "--phoenix", phoenix.public(url)]
+        command += ["--dataset", dataset] if dataset else []
+        yield f"not published to Phoenix: {problem}"
+        yield f"to publish the job, run: {shlex.join(command)}"

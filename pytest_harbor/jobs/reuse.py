@@ -1,0 +1,139 @@
+"""Takes trials from a past job: whole if their inputs are unchanged, or to be graded again."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from pytest_harbor import paths
+from pytest_harbor.errors import ConfigError, Effect, Phase, RegradeError
+from pytest_harbor.jobs.inputs import PROJECT, PROJECT_FILE, TOO_LARGE, ProjectFiles
+from pytest_harbor.results.folder import Folder, JobFolder, StoredTrial
+from pytest_harbor.results.sources import load_summary
+from pytest_harbor.results.summary import TrialRecord
+from pytest_harbor.results.trajectory import Trajectory
+from pytest_harbor.results.trial import Graded, TrialResult
+from pytest_harbor.tasks.step import Step
+from pytest_harbor.trials.artifacts import Artifacts
+from pytest_harbor.trials.attempt import Attempt
+from pytest_harbor.trials.trial import HarborResult, Hooks, Trial
+
+_MOST_NAMED = 3
+
+
+class PastJob:
+    """A finished, interrupted or killed job, ours or Harbor's."""
+
+    def __init__(self, path: Path, option: str) -> None:
+        if not path.is_dir():
+            raise ConfigError(f"{option}={path} must be a job folder, with its trials' files")
+        self.folder = JobFolder(path)
+        self._trials: dict[str, dict[tuple[str, int], TrialRecord]] = {}
+        self._names_by_file: dict[str, str] = {}
+        trials = load_summary(path).trials
+        for trial in trials:
+            self._trials.setdefault(trial.task, {})[trial.agent, trial.number] = trial
+            self._names_by_file[trial.file] = trial.task
+        self.agents = list(dict.fromkeys(trial.agent for trial in trials))
+
+    def of_task(self, name: str, file: str) -> dict[tuple[str, int], TrialRecord]:
+        """Return a task's trials by agent and number. A renamed task is found by its place."""
+        return self._trials.get(name) or self._trials.get(self._names_by_file.get(file, ""), {})
+
+    def counterpart(self, planned: TrialRecord) -> TrialRecord | None:
+        """Return the trial of the same task, agent and number, if it ran."""
+        found = self.of_task(planned.task, planned.file).get((planned.agent, planned.number))
+        return found if found and found.status != "unrun" else None
+
+    def reuse(
+        self, trial: Trial, new: TrialResult, inputs: dict[str, str], project: Mapping[str, str]
+    ) -> HarborResult | str:
+        """Copy the past trial in place of a new one, or else say why it has to run again."""
+        old = self.counterpart(trial.planned)
+        if old is None:
+            return "the reused job did not run it"
+        if old.effect not in (None, Effect.SCORED, Effect.FINAL):
+            return f"it ended with {old.error}"
+        stored = StoredTrial(self.folder.files_of(old))
+        if stored.result is None:
+            return "its result is missing or damaged"
+        old_inputs = stored.result.pytest_harbor and stored.result.pytest_harbor.inputs
+        if not old_inputs:
+            return "its inputs are not on record"
+        if inputs.get(PROJECT) == TOO_LARGE:
+            return "the project is too large to compare; narrow it with the variant's fingerprint"
+        if changed := self._changed(old_inputs, inputs, project):
+            more = f" and {len(changed) - _MOST_NAMED} more" * (len(changed) > _MOST_NAMED)
+            return f"{', '.join(changed[:_MOST_NAMED])}{more} changed"
+        trial.files.copy_from(self.folder.trial(old).path)
+        place = ("task_name", "trial_name", "trial_uri", "task_id", "config")
+        result = stored.result.model_copy(update={key: getattr(new, key) for key in place})
+        here = {key: getattr(trial.planned, key) for key in ("task", "folder", "node_id")}
+        record = old.model_copy(update=here | {"reused": True, "rerun_because": None})
+        steps = [step.trajectory for step in stored.steps if step.trajectory]
+        trajectory = None if stored.damage else Trajectory.joined(steps)
+        return HarborResult(record.judged(trial.rule), result, trial.folder, trajectory)
+
+    def _changed(
+        self, old: Mapping[str, str], new: Mapping[str, str], project: Mapping[str, str]
+    ) -> list[str]:
+        names = _differing(old, new)
+        if PROJECT in names and PROJECT in old and PROJECT in new:
+            # The files say more than the name of a module that holds them.
+            rest = [name for name in names if name != PROJECT and not name.startswith("the module")]
+            return list(dict.fromkeys(_differing(self._project, project) + rest)) or names
+        return names
+
+    @cached_property
+    def _project(self) -> dict[str, str]:
+        with suppress(ConfigError):
+            stored = Folder(self.folder.path).load(PROJECT_FILE, ProjectFiles)
+            return (stored and stored.files) or {}
+        return {}
+
+
+def _differing(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    return [name for name in {**new, **old} if old.get(name) != new.get(name)]
+
+
+class Regrade(Attempt):
+    """An attempt whose work is a past trial's artifacts, for today's separate verifiers."""
+
+    _stored: StoredTrial
+
+    def __init__(self, trial: Trial, hooks: Hooks, past: PastJob) -> None:
+        super().__init__(trial, hooks)
+        self._past = past
+
+    def check(self) -> None:
+        super().check()
+        record = self._past.counterpart(self.trial.planned)
+        if record is None:
+            raise RegradeError(f"{self._past.folder.path} never ran this trial")
+        if not all(step.verifier.separate for step in self.trial.steps):
+            raise RegradeError(
+                "only a separate verifier can grade recorded artifacts; set"
+                f' environment_mode = "separate" under [verifier] in {self.trial.task.config_file}'
+            )
+        self._stored = stored = StoredTrial(self._past.folder.files_of(record))
+        if stored.result is None:
+            cause = next(iter(stored.damage), f"{record.folder} has no result")
+            raise RegradeError(f"in {self._past.folder.path}, {cause}")
+        self.result.agent_info = stored.result.agent_info
+        error = stored.result.error
+        if error and error.effect is not Effect.SCORED and error.phase is not Phase.VERIFIER:
+            raise RegradeError(f"no verifier can mend the past trial's {error}")
+
+    def _work(self, step: Step, graded: Graded, artifacts: Artifacts) -> None:
+        self.phase = Phase.ARTIFACTS
+        old = next((each for each in self._stored.steps if each.name == step.name), None)
+        if old is None or old.folder.path is None:
+            raise RegradeError(f"the past trial has no record of the step {step.name!r}")
+        graded.agent_result = old.result.agent_result
+        graded.agent_execution = old.result.agent_execution
+        if (error := old.result.exception_info) and error.phase is not Phase.VERIFIER:
+            graded.exception_info = error
+        if logs := old.folder.child("agent").path:
+            paths.copy_tree(Path(logs), self.trial.step_folder(step) / "agent")
+        artifacts.load_recorded(Path(old.folder.path))
+        self._trajectories.append(old.trajectory)

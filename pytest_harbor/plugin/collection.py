@@ -1,0 +1,199 @@
+"""Makes an item of each trial, of a task or of a marked test, and tells the job which will run."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_harbor.errors import ConfigError, TaskWarning
+from pytest_harbor.jobs.job import Job
+from pytest_harbor.jobs.plan import Selection, Slot
+from pytest_harbor.plugin.shield import SealedFolder, ignored_tasks
+from pytest_harbor.tasks.discovery import CONFIG_FILE
+from pytest_harbor.tasks.task import Task
+from pytest_harbor.text import printable
+
+_SLOT = "_harbor_slot"
+_USAGE = '@pytest.mark.harbor("tasks/NAME", agents=[...], trials=N, instruction="...", verify=True)'
+
+
+@dataclass(frozen=True)
+class Marker:
+    """The arguments of `@pytest.mark.harbor`."""
+
+    task: str | Path | None = None
+    agents: Sequence[str] | None = None
+    trials: int | None = None
+    instruction: str | None = None
+    verify: bool = True
+
+    @classmethod
+    def of(cls, node: pytest.Item) -> "Marker":
+        if sum(each.name == "harbor" and bool(each.args) for each in node.own_markers) > 1:
+            pytest.fail(f"{node.nodeid} has two harbor markers; write two tests", pytrace=False)
+        mark = node.get_closest_marker("harbor")
+        try:
+            marker = cls(*mark.args, **mark.kwargs) if mark else cls()
+        except TypeError as error:
+            pytest.fail(f"{node.nodeid}: {error}. The marker is {_USAGE}", pytrace=False)
+        if isinstance(marker.agents, str) or (marker.trials is not None and marker.trials < 1):
+            pytest.fail(f"{node.nodeid}: the marker is {_USAGE}, with N from 1", pytrace=False)
+        return marker
+
+    def task_dir(self, node: pytest.Item) -> Path:
+        if self.task is None:
+            pytest.fail(f"{node.nodeid} uses a Harbor fixture, so it needs {_USAGE}", pytrace=False)
+        return node.config.rootpath / self.task
+
+    def chosen_agents(self, of_run: Sequence[str], *, named_in_option: bool) -> list[str]:
+        """`--harbor` runs the marker's agents; `--harbor-agent` those that both name."""
+        if self.agents is None:
+            return list(of_run)
+        if not named_in_option:
+            return list(self.agents)
+        return [name for name in of_run if {name, name.partition("@")[0]} & {*self.agents}]
+
+
+class TrialItem(pytest.Function):
+    """A collected trial. It is a `Function`, since only those are given fixtures."""
+
+    file: "TaskFile"
+    slot: Slot
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, printable(f"{self.file.task.name} {self.name}")
+
+
+class TaskFile(pytest.File):
+    """A task's `task.toml`, under which its trials are collected."""
+
+    def __init__(self, *, task: Task, slots: list[Slot], body: object, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._body = body
+        self.task = task
+        self.slots = slots
+        self.extra_keyword_matches.update(task.keywords)
+
+    def collect(self) -> Iterator[TrialItem]:
+        if self.task.load_error and self.config.option.collectonly:
+            self.warn(TaskWarning(printable(self.task.load_error)))
+        for slot in self.slots:
+            item = TrialItem.from_parent(self, name=str(slot), callobj=self._body)
+            item.file, item.slot = self, slot
+            item.add_marker("harbor")
+            yield item
+
+
+def slot_of(item: pytest.Item) -> Slot | None:
+    if isinstance(item, TrialItem):
+        return item.slot
+    slot: Slot | None = item.callspec.params.get(_SLOT) if hasattr(item, "callspec") else None
+    return slot
+
+
+class Collector:
+    """Collects the job's items, each with `body` as its test function, and has them planned."""
+
+    def __init__(self, job: Job, body: Callable[..., None]) -> None:
+        self._job = job
+        self._body = body
+        #: Every task that was found, selected or not, by node id.
+        self._files: dict[str, TaskFile] = {}
+        #: Other shards' items. They stay in the plan, so that a missing shard shows as unrun.
+        self._elsewhere: list[pytest.Item] = []
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self, session: pytest.Session) -> None:
+        # Given a folder and a path in it, pytest 8 loses the rest of the folder.
+        args, here = session.config.args, session.config.invocation_params.dir
+        paths = {arg: Path(os.path.normpath(here / arg)) for arg in args}
+        folders = set(paths.values())
+        if pytest.version_tuple < (9,):
+            args[:] = [arg for arg in args if folders.isdisjoint(paths[arg].parents)]
+
+    def collect_task(self, folder: SealedFolder) -> Iterable[TaskFile]:
+        task, node_id = self._job.task(folder.path), folder.task_id
+        self._files[node_id] = TaskFile.from_parent(
+            folder,
+            path=folder.path / CONFIG_FILE,
+            nodeid=node_id,
+            task=task,
+            slots=self._job.slots(task, node_id),
+            body=self._body,
+        )
+        return [self._files[node_id]]
+
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        if _SLOT not in metafunc.fixturenames:
+            return
+        marker = Marker.of(metafunc.definition)
+        try:  # Or a test with a misspelt agent would be skipped for good.
+            for name in marker.agents or ():
+                self._job.agents.check_name(name)
+        except ConfigError as error:
+            pytest.fail(f"{metafunc.definition.nodeid}: {error}", pytrace=False)
+        named = bool(metafunc.config.getoption("harbor_agents"))
+        agents = marker.chosen_agents(self._job.settings.agents, named_in_option=named)
+        skip = pytest.mark.skip(reason="none of this test's agents is part of the run")
+        cases = [pytest.param(s, id=str(s)) for s in self._job.test_slots(agents, marker.trials)]
+        metafunc.parametrize(_SLOT, cases or [pytest.param(None, id="no-agent", marks=skip)])
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        # Trials have their own timeouts and retries, which other plugins must not cut across.
+        if not item.get_closest_marker("harbor"):
+            return
+        has_plugin = item.config.pluginmanager.has_plugin
+        if has_plugin("timeout") and not item.get_closest_marker("timeout"):
+            item.add_marker(pytest.mark.timeout(0))
+        if has_plugin("rerunfailures") and isinstance(item, TrialItem):
+            item.add_marker(pytest.mark.flaky(reruns=0))
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(
+        self, config: pytest.Config, items: list[pytest.Item]
+    ) -> None:
+        # A task that two arguments name is still one task.
+        first = {item.nodeid: item for item in reversed(items) if isinstance(item, TrialItem)}
+        items[:] = [item for item in items if first.get(item.nodeid, item) is item]
+        tasks = sorted({item.path for item in first.values()})
+        beyond = set(tasks[self._job.settings.limit or len(tasks) :])
+        _deselect(config, items, [item for item in items if item.path in beyond])
+        if shard := self._job.settings.shard:
+            # By node id, since another plugin may shuffle the items differently on each machine.
+            trials = sorted(filter(slot_of, items), key=lambda item: item.nodeid)
+            self._elsewhere = [t for n, t in enumerate(trials) if n % shard[1] != shard[0] - 1]
+            _deselect(config, items, self._elsewhere)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        # This runs in every worker, since only they see what was deselected.
+        option = session.config.option
+        if option.collectonly:
+            return
+        selected = [i for i in (*session.items, *self._elsewhere) if isinstance(i, TrialItem)]
+        selection = Selection(
+            found={node_id: (file.task, file.slots) for node_id, file in self._files.items()},
+            tasks={item.file.nodeid for item in selected},
+            agents={item.slot.agent for item in selected},
+            tests={i.nodeid: trial for i in session.items if (trial := self._trial_of_test(i))},
+            ignored=ignored_tasks(session.config),
+            biased=any(getattr(option, name, False) for name in ("lf", "stepwise")),
+        )
+        self._job.plan(selection)
+
+    def _trial_of_test(self, item: pytest.Item) -> tuple[Task, Slot] | None:
+        slot = slot_of(item)
+        uses_result = "harbor_result" in getattr(item, "fixturenames", ())
+        if isinstance(item, TrialItem) or slot is None or not uses_result:
+            return None
+        marker = Marker.of(item)
+        return None if marker.task is None else (self._job.task(marker.task_dir(item)), slot)
+
+
+def _deselect(config: pytest.Config, items: list[pytest.Item], unwanted: list[pytest.Item]) -> None:
+    if dropped := set(unwanted):
+        config.hook.pytest_deselected(items=unwanted)
+        items[:] = [item for item in items if item not in dropped]
