@@ -83,7 +83,7 @@ def _load(folder: Path) -> "Task":
     path = (folder.parent if folder.name == CONFIG_FILE else folder).absolute()
     if not is_task(path):
         raise ConfigError(f"{folder} is not a task: give the folder that holds {CONFIG_FILE}")
-    task = Task.load(path)
+    task = Task.load(path, Path.cwd())
     task.check(verify=False)
     return task
 
@@ -110,11 +110,10 @@ def _upload(
     environment: "Environment", task: "Task", script: str, folders: tuple[Path, ...]
 ) -> None:
     from pytest_harbor.environments.packing import Archive
-    from pytest_harbor.tasks.files import uploadable
 
     target, _, entry = script.rpartition("/")
     archive = Archive()
-    archive.add_scripts(target, (f for each in folders for f in uploadable(each, task.path)), entry)
+    archive.add_scripts(target, task.files_in(*folders).items(), entry)
     environment.upload(archive)
     _say(f"{script} is ready to run")
 

@@ -133,7 +133,7 @@ class Job:
         return f"agents {agents}; trials {settings.trials}; on {settings.env}"
 
     def task(self, folder: Path) -> Task:
-        return self._load_task(self.fetched.get(folder, folder))
+        return self._load_task(self.fetched.get(folder, folder), self.settings.root)
 
     def agent(self, name: str) -> Agent | None:
         """Make the agent of one trial. A job that runs no agent of that name returns None."""

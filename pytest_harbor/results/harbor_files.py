@@ -81,7 +81,7 @@ def write_job_inputs(
         "jobs_dir": str(job.path.parent),
         "n_attempts": settings.trials,
         "agents": [_agent(name, model) for name, model in models.items()],
-        "tasks": [{"path": str(path)} for path in task_dirs],
+        "tasks": [{"path": printable(str(path))} for path in task_dirs],
     }
     _write(job.path / CONFIG_FILE, config | shared | _run_settings(settings))
     _write(job.path / LOCK_FILE, shared | {"created_at": now().isoformat()})

@@ -95,6 +95,8 @@ class Attempt:
     def run(self, provider: Provider) -> None:
         trial = self.trial
         trial.log(f"attempt {trial.planned.attempts} started")
+        for line in trial.task.repairs:
+            trial.log(line)
         self.phase = Phase.ENVIRONMENT
         self._begin(provider)
         for step in trial.steps:

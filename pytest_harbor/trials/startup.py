@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
 
 from pytest_harbor.context import RunContext
 from pytest_harbor.environments.base import (
@@ -16,15 +15,11 @@ from pytest_harbor.environments.base import (
 from pytest_harbor.environments.packing import Archive
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.errors import ExecTimeoutError, HealthcheckError, StepSetupError, TrialError
-from pytest_harbor.tasks import files, scripts
+from pytest_harbor.tasks import scripts
 from pytest_harbor.tasks.config import Healthcheck
 from pytest_harbor.tasks.step import Step, Verifier
 from pytest_harbor.tasks.task import Task
 from pytest_harbor.text import tail
-
-_LOGS = "/logs"
-#: The build contexts, by job, whose image lets every user into /logs. Asking costs an engine call.
-_OPEN_LOGS: set[tuple[str, Path]] = set()
 
 
 class Environments:
@@ -39,10 +34,10 @@ class Environments:
         environment = self._provider.create(spec)
         self.started.append(environment)
         environment.start()
+        environment.open_logs()
         archive = Archive()
         if spec.has_loose_files:
             archive.add_tree(environment.workdir, spec.folder)
-        self._open_logs(environment, archive)
         for folder in (AGENT_LOGS, VERIFIER_LOGS, ARTIFACTS):
             archive.add_folder(folder, 0o777)
         environment.upload(archive)
@@ -51,18 +46,6 @@ class Environments:
 
     def remove(self) -> None:
         remove_all(self.started)
-
-    def _open_logs(self, environment: Environment, archive: Archive) -> None:
-        """An image may have a /logs that the agent's or the verifier's user cannot enter."""
-        image = (self._provider.host.job_id, environment.spec.folder)
-        if image in _OPEN_LOGS:
-            return
-        with suppress(FileNotFoundError), environment.open_file(_LOGS) as (header, _):
-            if header.isdir() and header.mode & 0o555 != 0o555:
-                header.name, header.mode = _LOGS.lstrip("/"), header.mode | 0o555
-                archive.add(header)
-                return
-        _OPEN_LOGS.add(image)
 
 
 def remove_all(environments: Iterable[Environment]) -> None:
@@ -97,7 +80,7 @@ def _prepare_workdir(task: Task, environment: Environment, step: Step) -> None:
     if step.workdir_files is None:
         return
     archive = Archive()
-    for name, source in files.uploadable(step.workdir_files, task.path):
+    for name, source in task.files_in(step.workdir_files).items():
         if name == "setup.sh":
             archive.add_bytes(environment.absolute(name), scripts.repaired(source), 0o755)
         else:

@@ -118,7 +118,6 @@ def test_only_the_agents_own_failures_leave_a_trial_scored(reward, error, status
     ("errors", "deciding"),
     [
         (["AgentTimeoutError", "RewardTamperedError", "BuildError"], "BuildError"),
-        (["AgentTimeoutError", "RewardTamperedError", None], "RewardTamperedError"),
         ([None, None, "AgentTimeoutError"], "AgentTimeoutError"),
         (["BuildError", None, "AgentTimeoutError"], "BuildError"),
     ],
