@@ -38,7 +38,7 @@ _SAFEGUARDS = {
     ),
     _MODE: (("environment_mode",), r"(env|verifier|verifier_env(ironment)?)_mode|separate"),
     _USER: (
-        ("username", "user_name"),
+        ("user", "username", "user_name"),
         r"((agent|verifier|default|run_as|container)_)?(users?|usr|uesr|usre|suer|uid|user_id)"
         r"|run_?as",
     ),
@@ -81,9 +81,9 @@ def _meant(key: UnknownKey, steps: tuple[Step, ...]) -> str | None:
         return _MODE if str(key.value).lower() == "separate" else _NETWORK
     if get_close_matches(name, ["artifacts"], cutoff=0.8):
         return _ARTIFACTS if any(step.verifier.separate for step in steps) else None
-    is_like_a_table = get_close_matches(name, _TABLES, cutoff=0.75) or name == "env"
+    is_like_a_table = get_close_matches(name, _TABLES, cutoff=0.75)
     meant_inside = list(filter(None, map(_safeguard, inner)))
-    if inner and is_like_a_table and (meant_inside or name not in ("env", "metadata")):
+    if inner and is_like_a_table and (meant_inside or not get_close_matches(name, ["metadata"])):
         return meant_inside[0] if meant_inside else _TABLE
     # Another tool's table may well have a user or a timeout of its own.
     return next((each for each in meant_inside if each in (_NETWORK, _MODE)), None)

@@ -92,7 +92,7 @@ FAULTS = [
      | {TOML: QUIET + '[verifier]\nnetwork_mode = "no-network"'}),
     ("damaged-script", "tests/data/a.sh:1", WARNS, {"tests/data/a.sh": "true\r\n"}),
     ("compose-host-access", f"{COMPOSE}:3", FAILS, service("network_mode: host")),
-    ("compose-host-access", f"{COMPOSE}:3", FAILS, service("build: {dockerfile: ../../Dockerfile}")),
+    ("compose-host-access", f"{COMPOSE}:3", FAILS, service("build: {dockerfile: ../../D}")),
     ("compose-host-access", f"{COMPOSE}:1", FAILS, service("env_file: ../../vars")),
     ("compose-host-access", f"{COMPOSE}:2", FAILS, {COMPOSE: "volumes:\n  v: {external: true}"}),
     ("compose-additional-capabilities", f"{COMPOSE}:3", FAILS, service("cap_add: [SYS_ADMIN]")),
