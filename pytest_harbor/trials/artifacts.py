@@ -280,13 +280,6 @@ class Artifacts(ExitStack):
 
     def restore(self, verifier: Environment) -> None:
         """Put each artifact where it came from, as it was."""
-        if self.entries and not self._originals:  # A regrade has set the entries.
-            self._originals = [
-                (entry, files)
-                for entry in self.entries
-                if entry.note != NOT_FOUND
-                and (files := self._recorded_files(entry, self.folder.parent))
-            ]
         members = (member for _, files in self._originals for member in files.members.values())
         has_links = any(member.type == "symlink" for member in members)
         restoration = Restoration(verifier, self._step.verifier.user, has_links=has_links)
