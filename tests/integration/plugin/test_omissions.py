@@ -2,6 +2,7 @@
 
 import json
 import os
+import xml.etree.ElementTree as ET
 
 import pytest
 
@@ -104,6 +105,24 @@ def test_a_folder_name_is_no_workflow_command(project):
     project.task("a\n::error::##[b")
 
     assert items(project.run(*LIST)) == ["tasks/a%0A%3A:error%3A:%23#[b"]
+
+
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_a_name_that_is_not_utf8_harms_no_other_task(project, workers):
+    project.task("good")
+    try:
+        project.task(os.fsdecode(b"caf\xe9"))
+    except OSError:
+        pytest.skip("this file system takes only UTF-8 names")
+    project.task("inside", folder=os.fsdecode(b"tasks/cat\xe9gorie"))
+
+    run = project.run("-n", workers, "--junitxml=junit.xml")
+
+    assert run.ret == pytest.ExitCode.TESTS_FAILED
+    scores = {trial["node_id"].split("/")[1]: trial.get("score") for trial in project.trials}
+    assert (scores["good"], scores["caf%E9"]) == (1, None)
+    assert len(list(ET.parse(project.path / "junit.xml").iter("testcase"))) == 3
+    assert "tasks/caf%E9/" in (project.path / ".pytest_cache/v/cache/lastfailed").read_text()
 
 
 @pytest.mark.parametrize(
