@@ -34,6 +34,7 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
             with configuration.usage_errors():
                 configuration.check_files(config)
                 configuration.set_workers(config)
+                configuration.check_arguments_for_workers(config)
     return (yield)
 
 

@@ -76,6 +76,16 @@ def set_workers(config: pytest.Config) -> None:
         config.option.numprocesses = count if count > 1 else None
 
 
+def check_arguments_for_workers(config: pytest.Config) -> None:
+    """Refuse an argument that is not UTF-8, since xdist crashes when it sends one to a worker."""
+    for argument in config.option.file_or_dir if config.getoption("numprocesses", None) else ():
+        if argument.encode(errors="replace").decode() != argument:
+            raise ConfigError(
+                f"{argument!a} is not UTF-8, so -n cannot pass it on."
+                " Rename it, or name the folder above it"
+            )
+
+
 def check_files(config: pytest.Config) -> None:
     """Refuse a setting of ours that is misspelt, misplaced, or in a file that pytest does not use.
 

@@ -125,6 +125,13 @@ def test_a_name_that_is_not_utf8_harms_no_other_task(project, workers):
     assert "tasks/caf%E9/" in (project.path / ".pytest_cache/v/cache/lastfailed").read_text()
 
 
+def test_an_argument_that_xdist_cannot_send_is_refused(project):
+    run = project.run("-n2", os.fsdecode(b"tasks/caf\xe9"))
+
+    assert run.ret == pytest.ExitCode.USAGE_ERROR
+    run.stderr.fnmatch_lines(["*tasks/caf* is not UTF-8, so -n cannot pass it on*"])
+
+
 @pytest.mark.parametrize(
     ("other", "text", "path"),
     [
