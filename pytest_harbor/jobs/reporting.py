@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from pytest_harbor.errors import HarborError
 from pytest_harbor.reports import phoenix
 from pytest_harbor.reports.data import stored_verdicts
-from pytest_harbor.reports.folder import Folder
 from pytest_harbor.reports.html import report
-from pytest_harbor.results.folder import JobFolder
+from pytest_harbor.results.folder import REPORT_FILE, VERDICTS_FILE, Folder, JobFolder
 from pytest_harbor.results.sources import load_baseline
-from pytest_harbor.results.summary import VERDICTS_FILE, Summary
+from pytest_harbor.results.summary import Summary
 from pytest_harbor.scoring.gates import parse_gates
 from pytest_harbor.scoring.scorecard import Scorecard, check_baseline
 from pytest_harbor.settings import Settings
@@ -52,7 +51,7 @@ class Reporter:
         try:
             yield f"report: {report.Report(self.card(summary), Folder(job.path)).write(seconds)}"
         except OSError as error:
-            yield f"{job.path / report.REPORT_FILE} could not be written ({error.strerror})"
+            yield f"{job.path / REPORT_FILE} could not be written ({error.strerror})"
         url, dataset = self._settings.phoenix, self._settings.phoenix_dataset
         if not url:
             return

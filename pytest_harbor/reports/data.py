@@ -5,13 +5,13 @@ import json
 from pytest_harbor.reports import document
 from pytest_harbor.reports.explanation import explain, merger_notice
 from pytest_harbor.reports.figures import finite
-from pytest_harbor.results.summary import (
+from pytest_harbor.results.stored_verdicts import (
     StoredSection,
     StoredTable,
     StoredVerdict,
     StoredVerdicts,
-    TrialRecord,
 )
+from pytest_harbor.results.summary import TrialRecord
 from pytest_harbor.scoring.baseline import Comparison
 from pytest_harbor.scoring.confidence import confidence
 from pytest_harbor.scoring.interval import Interval

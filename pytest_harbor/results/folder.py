@@ -10,12 +10,14 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from pytest_harbor import limits, paths
 from pytest_harbor.errors import ConfigError
 from pytest_harbor.masking import SECRETS
+from pytest_harbor.results.audit import AUDIT_FILE, Audit
 from pytest_harbor.results.model import Stored
+from pytest_harbor.results.stored_verdicts import StoredVerdicts
 from pytest_harbor.results.summary import Summary, TrialRecord
 from pytest_harbor.results.trajectory import Trajectory
 from pytest_harbor.results.trial import Extension, Graded, TrialResult, now
@@ -24,6 +26,8 @@ S = TypeVar("S", bound=Stored)
 
 PLAN_FILE = "plan.json"
 SUMMARY_FILE = "summary.json"
+VERDICTS_FILE = "verdicts.json"
+REPORT_FILE = "report.html"
 JOB_LOG = "job.log"
 #: A job and each of its trials have these three, in Harbor's formats.
 CONFIG_FILE, LOCK_FILE, RESULT_FILE = "config.json", "lock.json", "result.json"
@@ -31,9 +35,15 @@ TRIAL_LOG = "trial.log"
 INSTRUCTION_FILE = "instruction.md"
 TRAJECTORY_FILE = "trajectory.json"
 VERIFIER_OUTPUT = "verifier/test-stdout.txt"
+#: A verifier may report its individual tests in these, beside its output.
+CTRF_FILE, REWARD_DETAILS_FILE = "ctrf.json", "reward-details.json"
+#: The files that tell most about a trial, from its folder.
+MAIN_TRIAL_FILES = (RESULT_FILE, VERIFIER_OUTPUT, f"agent/{TRAJECTORY_FILE}")
 
 #: Holds the files of each failed attempt, in a numbered folder.
 _ATTEMPTS = "attempts"
+#: A job's summary comes from the first of these that it has.
+_SUMMARY_SOURCES = (SUMMARY_FILE, PLAN_FILE, RESULT_FILE)
 _ID_LETTERS = "23456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz"
 
 
@@ -122,7 +132,7 @@ class Folder:
 
 
 class StoredStep(NamedTuple):
-    """What one step left in a trial's folder."""
+    """Reads what one step left in a trial's folder."""
 
     #: None in a task without steps.
     name: str | None
@@ -130,9 +140,41 @@ class StoredStep(NamedTuple):
     result: Graded
     trajectory: Trajectory | None
 
+    @property
+    def verifier(self) -> Folder:
+        return self.folder.child("verifier")
+
+    @property
+    def artifacts(self) -> Folder:
+        return self.folder.child("artifacts")
+
+    @property
+    def instruction_path(self) -> str:
+        return self.folder.prefix + INSTRUCTION_FILE
+
+    @property
+    def trajectory_path(self) -> str:
+        return f"{self.folder.prefix}agent/{TRAJECTORY_FILE}"
+
+    def instruction(self, most: int) -> str | None:
+        """Return the instruction. Harbor's jobs have it only as the trajectory's first message."""
+        if text := self.folder.text(INSTRUCTION_FILE, most):
+            return text
+        steps = self.trajectory.steps if self.trajectory else []
+        told = (message_text(step.message) for step in steps if step.source == "user")
+        return next((text[:most] for text in told), None)
+
+    def agent_logs(self) -> list[tuple[Folder, str]]:
+        agent = self.folder.child("agent")
+        return [(agent, name) for name in sorted(agent.entries) if name.endswith(".txt")]
+
+    def verifier_logs(self) -> list[tuple[Folder, str]]:
+        verifier = self.verifier
+        return [(verifier, "test-stdout.txt"), (verifier, "test-stderr.txt")]
+
 
 class StoredTrial:
-    """What a trial left in its folder. Damage is noted, never raised."""
+    """Reads what a trial left in its folder. Damage is noted, never raised."""
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
@@ -145,6 +187,10 @@ class StoredTrial:
         except ConfigError as error:
             self.damage.append(str(error))
             return None
+
+    @property
+    def has_result_file(self) -> bool:
+        return RESULT_FILE in self.folder.entries
 
     @cached_property
     def steps(self) -> list[StoredStep]:
@@ -159,6 +205,43 @@ class StoredTrial:
         folder = self.folder.child(f"steps/{name}") if name else self.folder
         trajectory = self.load(folder.child("agent"), TRAJECTORY_FILE, Trajectory)
         return StoredStep(name, folder, result, trajectory)
+
+
+class StoredJob:
+    """Reads what a job keeps beside its summary. An unusable file raises ConfigError."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+
+    @property
+    def exists(self) -> bool:
+        """Tell whether the folder is a job's. A trial's has a `result.json` too."""
+        names = self.folder.entries
+        return TRIAL_LOG not in names and any(name in names for name in _SUMMARY_SOURCES)
+
+    @property
+    def is_audit(self) -> bool:
+        return AUDIT_FILE in self.folder.entries
+
+    @property
+    def has_report(self) -> bool:
+        return self.folder.file(REPORT_FILE) is not None
+
+    def modified(self) -> tuple[int, ...]:
+        """Return the times at which the sources of the summary last changed."""
+        files = [file for name in _SUMMARY_SOURCES if (file := self.folder.entries.get(name))]
+        if links := [file.name for file in files if file.is_symlink()]:
+            raise ConfigError(f"{links[0]} is a link, so it is not read")
+        return tuple(file.stat().st_mtime_ns for file in files)
+
+    def audit(self) -> Audit | None:
+        return self.folder.load(AUDIT_FILE, Audit)
+
+    def verdicts(self) -> StoredVerdicts | None:
+        return self.folder.load(VERDICTS_FILE, StoredVerdicts)
+
+    def trial(self, folder: str) -> StoredTrial:
+        return StoredTrial(self.folder.child(folder))
 
 
 @dataclass(frozen=True)
@@ -316,6 +399,13 @@ def _claim(jobs_dir: Path, name: str | None) -> Path:
         f"the job folder {jobs_dir / str(name)} already exists and is never overwritten. Choose"
         " another --harbor-job-name; add --harbor-reuse=FOLDER to keep its scored trials."
     )
+
+
+def message_text(content: str | list[dict[str, Any]] | None) -> str:
+    """Return an ATIF message as text. An image or a sound is only named."""
+    if isinstance(content, list):
+        return "\n".join(str(part.get("text") or f"[{part.get('type')}]") for part in content)
+    return content or ""
 
 
 def _decode(content: bytes) -> str:

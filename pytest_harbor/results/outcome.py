@@ -119,7 +119,3 @@ def _usage(result: TrialResult) -> dict[str, float]:
         "seconds": total(each.seconds if each else None for each in times),
     }
     return {key: value for key, value in numbers.items() if value is not None}
-
-
-def deciding_error(result: TrialResult) -> Any:
-    return result.error

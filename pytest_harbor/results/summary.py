@@ -1,4 +1,4 @@
-"""Defines `summary.json`, with one small record a trial, and `verdicts.json`, which judges it."""
+"""Defines `summary.json`, which has one small record a trial and is all that scoring reads."""
 
 import math
 import operator
@@ -6,9 +6,9 @@ import posixpath
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from pytest_harbor.errors import ConfigError, Effect, Phase
 from pytest_harbor.results.model import Stored, write_atomically
@@ -93,6 +93,8 @@ class PassRule(Stored):
 class TrialRecord(Stored):
     """Records one planned trial, and what became of it."""
 
+    model_config = ConfigDict(frozen=True)
+
     task: str
     #: The agent as it was named for the run, such as `codex@openai/gpt-5` or a variant.
     agent: str
@@ -132,12 +134,13 @@ class TrialRecord(Stored):
     #: Why `--harbor-reuse` ran the trial again.
     rerun_because: str | None = None
 
-    @model_validator(mode="after")
-    def _migrate_tampered(self) -> "TrialRecord":
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate_tampered(cls, data: Any) -> Any:
         """Drop the forged rewards that version 0.1.0 stored, so that no rule can score them."""
-        if self.error == "RewardTamperedError" and self.rewards:
-            self.rewards, self.score, self.status = {}, 0.0, "failed"
-        return self
+        if isinstance(data, dict) and data.get("error") == "RewardTamperedError":
+            return data | {"rewards": {}, "score": 0.0, "status": "failed"}
+        return data
 
     @property
     def file(self) -> str:
@@ -163,11 +166,13 @@ class TrialRecord(Stored):
             return self
         score, problem = rule.score(self.rewards), self._problem(rule)
         if score is None or problem:
-            score, status, reason = None, "error", problem
+            is_named = self.reason and self.reason.startswith(str(problem))
+            score, status, reason = None, "error", self.reason if is_named else problem
         else:
             status = "passed" if score >= rule.threshold and self.all_steps_ran else "failed"
-            # An error's line stays, but not what another rule objected to.
-            reason = self.reason if self.error and not self.has_unusable_score else None
+            # What another rule objected to no longer holds. Any other reason stays.
+            is_stale = self.has_unusable_score or not (self.error or self.scored)
+            reason = None if is_stale else self.reason
         update = {
             "score": score,
             "status": status,
@@ -240,36 +245,3 @@ class Summary(Stored):
             lines = ",".join("\n" + each.model_dump_json(exclude_defaults=True) for each in trials)
             parts.append(f'"{key}":[{lines}\n]')
         write_atomically(path, ",\n".join(parts) + "}")
-
-
-VERDICTS_FILE = "verdicts.json"
-
-Outcome = Literal["passed", "failed", "inconclusive"]
-
-
-class StoredVerdict(Stored):
-    gate: str
-    verdict: Outcome
-    explanation: list[str]
-
-
-class StoredTable(Stored):
-    header: list[str]
-    rows: list[list[str]]
-
-
-class StoredSection(Stored):
-    """Holds a part of the report as it was shown: a title, then notes and tables."""
-
-    title: str
-    parts: list[str | StoredTable]
-
-
-class StoredVerdicts(Stored):
-    """Keeps what cannot be computed again from the job, whose baseline may be gone."""
-
-    version: Literal[1] = 1
-    baseline_job: str | None = None
-    gates: list[StoredVerdict] = Field(default_factory=list)
-    #: Each agent against its baseline.
-    comparisons: list[StoredSection] = Field(default_factory=list)

@@ -7,7 +7,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from pytest_harbor.errors import ConfigError
-from pytest_harbor.results.summary import Outcome
+from pytest_harbor.results.stored_verdicts import Outcome
 from pytest_harbor.scoring.interval import End, Interval
 from pytest_harbor.scoring.metrics import MEAN, Metric
 

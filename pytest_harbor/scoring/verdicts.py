@@ -4,7 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pytest_harbor.results.summary import Outcome, ScoreRange, TrialRecord, range_text
+from pytest_harbor.results.stored_verdicts import Outcome
+from pytest_harbor.results.summary import ScoreRange, TrialRecord, range_text
 from pytest_harbor.scoring.baseline import Comparison
 from pytest_harbor.scoring.gates import Bound, Gate
 from pytest_harbor.scoring.interval import Interval

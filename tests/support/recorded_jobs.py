@@ -4,9 +4,9 @@ import json
 from datetime import timedelta
 
 from pytest_harbor.reports.data import stored_verdicts
-from pytest_harbor.reports.folder import Folder
 from pytest_harbor.reports.html.report import Report
-from summaries import card
+from pytest_harbor.results.folder import Folder
+from summaries import card, edit
 
 #: Runs, and says so, wherever it is taken for markup.
 MARKUP = "</script><img src=x onerror='window.ran=1'><script>window.ran=1</script><!--"
@@ -38,9 +38,9 @@ def record(path, summary, files=lambda trial: {}):
     """Store `summary` and a folder for each trial that ran. `files` adds to a trial's folder."""
     path.mkdir(parents=True)
     summary.finished_at = summary.started_at + timedelta(minutes=2)
-    for index, trial in enumerate(summary.trials):
-        trial.folder = f"trial__{index}"
-        trial.node_id = f"tasks/{trial.task}/task.toml::{trial.agent}-{trial.number}"
+    for index, planned in enumerate(summary.trials):
+        node_id = f"tasks/{planned.task}/task.toml::{planned.agent}-{planned.number}"
+        trial = edit(summary, index, folder=f"trial__{index}", node_id=node_id)
         if trial.status == "unrun":
             continue
         for name, content in ({"result.json": _result(summary, trial)} | files(trial)).items():

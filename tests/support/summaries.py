@@ -23,6 +23,12 @@ def job(tasks=None, *, agents=None, name="job", **fields):
     return Summary(job_name=name, job_id=name, started_at=started, trials=trials, **fields)
 
 
+def edit(summary, index, **fields):
+    """Replace one trial of a summary with a changed copy, and return that."""
+    summary.trials[index] = summary.trials[index].model_copy(update=fields)
+    return summary.trials[index]
+
+
 def using(score=1, **numbers):
     return {"rewards": {"reward": score}, "numbers": numbers}
 

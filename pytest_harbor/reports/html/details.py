@@ -3,11 +3,9 @@
 import json
 from itertools import islice
 
-from pytest_harbor.reports.evidence import Evidence, StepEvidence, plain
-from pytest_harbor.reports.folder import Folder
 from pytest_harbor.reports.html.page import Json
 from pytest_harbor.reports.html.verifier_tests import verifier_tests
-from pytest_harbor.results.outcome import deciding_error
+from pytest_harbor.results.folder import Folder, StoredJob, StoredStep, StoredTrial, message_text
 from pytest_harbor.results.trajectory import ToolCall, Trajectory, TrajectoryStep
 from pytest_harbor.text import printable
 
@@ -19,50 +17,48 @@ _MOST_FILES = 100
 _MOST_PREVIEWS = 20
 
 
-def details(job: Folder, folder: str) -> Json:
-    evidence = Evidence(job, folder)
-    error = evidence.result and deciding_error(evidence.result)
+def details(job: StoredJob, folder: str) -> Json:
+    stored = job.trial(folder)
+    error = stored.result and stored.result.error
     return {
-        "steps": [_step(evidence, step) for step in evidence.steps],
-        "phases": _phases(evidence),
+        "steps": [_step(stored, step) for step in stored.steps],
+        "phases": _phases(stored),
         "error": error and _cut(f"{error.exception_type}: {error.exception_message}", _LOG_CHARS),
-        "files": _files(evidence.folder, previews=0),
-        "has_result": "result.json" in evidence.folder.entries,
-        "damage": evidence.damage,
+        "files": _files(stored.folder, previews=0),
+        "has_result": stored.has_result_file,
+        "damage": stored.damage,
     }
 
 
-def _phases(evidence: Evidence) -> list[tuple[str, float]]:
-    result = evidence.result
+def _phases(stored: StoredTrial) -> list[tuple[str, float]]:
+    result = stored.result
     if result is None:
         return []
     timings = [("environment", result.environment_setup), ("agent set-up", result.agent_setup)]
-    for step in evidence.steps:
+    for step in stored.steps:
         of_step = f" ({step.name})" if step.name else ""
         timings += [(f"agent{of_step}", step.result.agent_execution)]
         timings += [(f"verifier{of_step}", step.result.verifier)]
     return [(name, each.seconds) for name, each in timings if each and each.seconds is not None]
 
 
-def _step(evidence: Evidence, step: StepEvidence) -> Json:
-    agent, verifier, artifacts = map(step.folder.child, ("agent", "verifier", "artifacts"))
-    found = sorted(verifier_tests(evidence, verifier), key=lambda check: check.status == "passed")
-    logs = [(verifier, "test-stdout.txt"), (verifier, "test-stderr.txt")]
-    agent_files = [] if step.trajectory else sorted(agent.entries)
+def _step(stored: StoredTrial, step: StoredStep) -> Json:
+    found = sorted(verifier_tests(stored, step.verifier), key=lambda test: test.status == "passed")
     return {
         "name": step.name,
-        "prefix": step.folder.prefix,
+        "instruction_path": step.instruction_path,
+        "trajectory_path": step.trajectory_path,
         "rewards": step.result.rewards,
         "instruction": printable(step.instruction(_LOG_CHARS) or ""),
         "trajectory": step.trajectory and _trajectory(step.trajectory),
-        "agent_logs": _logs([(agent, name) for name in agent_files if name.endswith(".txt")][:3]),
-        "verifier_logs": _logs(logs),
+        "agent_logs": [] if step.trajectory else _logs(step.agent_logs()[:3]),
+        "verifier_logs": _logs(step.verifier_logs()),
         "checks": [
             each._replace(name=_cut(each.name), detail=_cut(each.detail))._asdict()
             for each in found[:_MOST_CHECKS]
         ],
         "more_checks": len(found[_MOST_CHECKS:]),
-        "artifacts": _files(artifacts, _MOST_PREVIEWS),
+        "artifacts": _files(step.artifacts, _MOST_PREVIEWS),
     }
 
 
@@ -85,12 +81,12 @@ def _trajectory(trajectory: Trajectory) -> Json:
 def _turn(step: TrajectoryStep) -> Json:
     outputs: dict[str | None, list[str]] = {}
     for result in step.observation.results if step.observation else ():
-        outputs.setdefault(result.source_call_id, []).append(_cut(plain(result.content)))
+        outputs.setdefault(result.source_call_id, []).append(_cut(message_text(result.content)))
     spent = step.metrics
     turn = {
         "id": step.step_id,
         "source": step.source,
-        "message": _cut(plain(step.message)),
+        "message": _cut(message_text(step.message)),
         "reasoning": _cut(step.reasoning_content or ""),
         "calls": [
             _call(call, outputs.pop(call.tool_call_id, [])) for call in step.tool_calls or ()

@@ -9,16 +9,19 @@ from pytest_harbor.errors import ConfigError
 from pytest_harbor.limits import MIB
 from pytest_harbor.reports import document
 from pytest_harbor.reports.data import stored_section, stored_verdicts
-from pytest_harbor.reports.evidence import Evidence
-from pytest_harbor.reports.folder import Folder
 from pytest_harbor.reports.html.details import details
 from pytest_harbor.reports.html.page import Json, block, page
-from pytest_harbor.results.audit import AUDIT_FILE, Audit
+from pytest_harbor.results.folder import (
+    MAIN_TRIAL_FILES,
+    REPORT_FILE,
+    VERDICTS_FILE,
+    Folder,
+    StoredJob,
+)
 from pytest_harbor.results.model import write_atomically
-from pytest_harbor.results.summary import VERDICTS_FILE, StoredVerdicts, TrialRecord
+from pytest_harbor.results.stored_verdicts import StoredVerdicts
+from pytest_harbor.results.summary import TrialRecord
 from pytest_harbor.scoring.scorecard import Scorecard
-
-REPORT_FILE = "report.html"
 
 #: Trials are embedded until either runs out, so that any job's report is quick to write and open.
 EMBEDDING_SEC = 3.5
@@ -38,17 +41,17 @@ _NO_VERDICTS = (
 class Report:
     def __init__(self, card: Scorecard, job: Folder) -> None:
         self._card = card
-        self._job = job
+        self._job = StoredJob(job)
         self._audit, self._damage = None, None
         try:
-            self._audit = job.load(AUDIT_FILE, Audit)
+            self._audit = self._job.audit()
         except ConfigError as error:
             self._damage = str(error)
         self._trials = [*card.summary.trials, *self._mutants()]
 
     def write(self, seconds: float = EMBEDDING_SEC) -> Path:
         deadline = time.monotonic() + seconds
-        file = Path(str(self._job.path), REPORT_FILE)
+        file = Path(str(self._job.folder.path), REPORT_FILE)
         overview = self._overview(stored_verdicts(self._card))
         write_atomically(file, page(_SCRIPTS, [*overview, *self._embedded(deadline)]))
         return file
@@ -57,9 +60,9 @@ class Report:
         """Return the page for the viewer, which hands out each trial when it is opened."""
         verdicts, notes = StoredVerdicts(), []
         try:
-            if stored := self._job.load(VERDICTS_FILE, StoredVerdicts):
+            if stored := self._job.verdicts():
                 verdicts = stored
-            elif self._job.file(REPORT_FILE) and not self._audit:
+            elif self._job.has_report and not self._audit:
                 notes.append(_NO_VERDICTS)
         except ConfigError as error:
             self._damage = str(error)
@@ -71,6 +74,7 @@ class Report:
         job = {
             **card.summary.model_dump(mode="json", include=heading),
             "damage": self._damage,
+            "trial_files": MAIN_TRIAL_FILES,
             "agents": [stored_section(each).model_dump() for each in document.agents(card, None)],
             "notes": [
                 *notes,
@@ -91,7 +95,7 @@ class Report:
         listed = {trial.folder for trial in self._card.summary.trials}
         for check in self._audit.checks if self._audit else ():
             for folder in check.folders:
-                result = None if folder in listed else Evidence(self._job, folder).result
+                result = None if folder in listed else self._job.trial(folder).result
                 if result and result.pytest_harbor:
                     yield result.pytest_harbor.record
 

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from pydantic import ConfigDict, Field
 
-from pytest_harbor.reports.evidence import Evidence
-from pytest_harbor.reports.folder import Folder
+from pytest_harbor.results.folder import CTRF_FILE, REWARD_DETAILS_FILE, Folder, StoredTrial
 from pytest_harbor.results.model import Stored
 
 
@@ -57,12 +56,12 @@ class _Details(Stored):
     __pydantic_extra__: dict[str, _Reward | list[_Reward]]
 
 
-def verifier_tests(evidence: Evidence, verifier: Folder) -> Iterator[VerifierTest]:
-    if ctrf := evidence.load(verifier, "ctrf.json", _Ctrf):
+def verifier_tests(stored: StoredTrial, verifier: Folder) -> Iterator[VerifierTest]:
+    if ctrf := stored.load(verifier, CTRF_FILE, _Ctrf):
         for test in ctrf.results.tests:
             status = test.status if test.status in ("passed", "failed") else "skipped"
             yield VerifierTest(test.name, status, test.status, _lines(test.message, test.trace))
-    if details := evidence.load(verifier, "reward-details.json", _Details):
+    if details := stored.load(verifier, REWARD_DETAILS_FILE, _Details):
         for name, rewards in details.__pydantic_extra__.items():
             yield from _criteria(name, rewards)
 

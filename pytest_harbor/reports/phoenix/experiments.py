@@ -9,11 +9,10 @@ from phoenix.client.resources.datasets import Dataset
 from phoenix.client.resources.experiments.types import Experiment
 from phoenix.client.utils.config import get_env_client_headers
 
-from pytest_harbor.reports.evidence import Evidence
 from pytest_harbor.reports.figures import count
-from pytest_harbor.reports.folder import Folder
 from pytest_harbor.reports.phoenix import otlp
 from pytest_harbor.reports.phoenix.spans import Trace, ended, instruction
+from pytest_harbor.results.folder import Folder, StoredJob
 from pytest_harbor.results.summary import Summary, TrialRecord
 
 
@@ -37,7 +36,7 @@ class Export:
         self._http = http
         self._client = Client(http_client=http)
         self._summary = summary
-        self._job = Folder(job)
+        self._job = StoredJob(Folder(job))
         self._damage: list[str] = []
 
     def run(self, dataset_name: str, address: str) -> list[str]:
@@ -76,7 +75,7 @@ class Export:
         for trial in self._summary.trials:
             digests[trial.task] = digests.get(trial.task) or trial.task_digest
             if not instructions.get(trial.task):
-                instructions[trial.task] = instruction(Evidence(self._job, str(trial.folder)))
+                instructions[trial.task] = instruction(self._job.trial(str(trial.folder)))
         return [
             {
                 "id": task,
@@ -117,7 +116,7 @@ class Export:
         for trial in trials:
             trace = Trace(self._summary, self._job, trial, project)
             otlp.send(self._http, otlp.TRACES_PATH, trace, project)
-            self._damage += trace.evidence.damage
+            self._damage += trace.stored.damage
             run = runs.get((examples[trial.task], trial.number)) or api.log_run(
                 experiment_id=experiment["id"],
                 dataset_example_id=examples[trial.task],

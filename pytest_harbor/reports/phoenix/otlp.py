@@ -15,8 +15,8 @@ from opentelemetry.trace import SpanContext, Status, StatusCode
 from opentelemetry.util.re import parse_env_headers
 
 from pytest_harbor.reports.figures import count
-from pytest_harbor.reports.folder import Folder
 from pytest_harbor.reports.phoenix.spans import Span, Trace, ended
+from pytest_harbor.results.folder import Folder, StoredJob
 from pytest_harbor.results.summary import Summary
 
 TRACES_PATH = "v1/traces"
@@ -34,12 +34,12 @@ def send_job(summary: Summary, job: Path, url: str) -> list[str]:
     if endpoint.path == "/":
         endpoint = endpoint.copy_with(path=f"/{TRACES_PATH}")
     headers = parse_env_headers(os.environ.get("OTEL_EXPORTER_OTLP_HEADERS", ""), liberal=True)
-    folder, trials, damage = Folder(job), ended(summary), []
+    stored, trials, damage = StoredJob(Folder(job)), ended(summary), []
     with httpx.Client(headers=headers, timeout=TIMEOUT) as http:
         for trial in trials:
-            trace = Trace(summary, folder, trial, _SERVICE)
+            trace = Trace(summary, stored, trial, _SERVICE)
             send(http, str(endpoint), trace, _SERVICE)
-            damage += trace.evidence.damage
+            damage += trace.stored.damage
     return [*damage, f"sent {count(len(trials), 'trace')}"]
 
 

@@ -9,8 +9,7 @@ from typing import Any
 from phoenix.client.helpers.atif import _convert_atif_trajectories_to_spans
 
 from pytest_harbor.limits import INSTRUCTION_BYTES
-from pytest_harbor.reports.evidence import Evidence, StepEvidence
-from pytest_harbor.reports.folder import Folder
+from pytest_harbor.results.folder import StoredJob, StoredStep, StoredTrial
 from pytest_harbor.results.summary import Summary, TrialRecord
 from pytest_harbor.results.trajectory import Trajectory
 
@@ -29,12 +28,12 @@ class Trace:
     Ids depend on the project, since Phoenix keeps a trace in the first one that it came to.
     """
 
-    def __init__(self, summary: Summary, job: Folder, trial: TrialRecord, project: str) -> None:
+    def __init__(self, summary: Summary, job: StoredJob, trial: TrialRecord, project: str) -> None:
         self.id = _hash(project, summary.job_id, str(trial.folder))[:32]
         self._summary = summary
         self._trial = trial
-        self.evidence = Evidence(job, str(trial.folder))
-        result = self.evidence.result
+        self.stored = job.trial(str(trial.folder))
+        result = self.stored.result
         self.start = ((result and result.started_at) or summary.started_at).astimezone()
         self.end = ((result and result.finished_at) or self.start).astimezone()
 
@@ -53,7 +52,7 @@ class Trace:
 
     def spans(self) -> Iterator[Span]:
         yield self._root()
-        for step in self.evidence.steps:
+        for step in self.stored.steps:
             for part, document in enumerate(_documents(step.trajectory)):
                 for span in self._converted(step, document):
                     # Agents reuse session ids, from which the converter derives its own ids.
@@ -77,14 +76,14 @@ class Trace:
             "attributes": {
                 "openinference.span.kind": "CHAIN",
                 "session.id": self.id,
-                "input.value": instruction(self.evidence),
+                "input.value": instruction(self.stored),
                 "output.value": json.dumps(self.output),
                 "output.mime_type": "application/json",
                 "metadata": {"task": trial.task, **about},
             },
         }
 
-    def _converted(self, step: StepEvidence, document: dict[str, Any]) -> list[Span]:
+    def _converted(self, step: StoredStep, document: dict[str, Any]) -> list[Span]:
         ran = step.result.agent_execution
         start: datetime = (ran and ran.started_at) or self.start
         # Without the second, steps that have no time would be dated now.
@@ -95,8 +94,8 @@ class Trace:
         try:
             return [dict(span) for span in _convert_atif_trajectories_to_spans([document])]
         except (ValueError, TypeError, KeyError, AttributeError) as error:
-            file = f"{step.folder.prefix}agent/trajectory.json"
-            self.evidence.damage.append(f"{file} is not valid ATIF: {' '.join(str(error).split())}")
+            file = step.trajectory_path
+            self.stored.damage.append(f"{file} is not valid ATIF: {' '.join(str(error).split())}")
             return []
 
     def _span_id(self, *place: object) -> str:
@@ -116,9 +115,9 @@ def _documents(trajectory: Trajectory | None) -> Iterator[dict[str, Any]]:
         heading = {key: heading[key] for key in ("agent", "session_id") if key in heading}
 
 
-def instruction(evidence: Evidence) -> str:
+def instruction(stored: StoredTrial) -> str:
     """Join the instructions of all steps that ran."""
-    return "\n\n".join(filter(None, (s.instruction(INSTRUCTION_BYTES) for s in evidence.steps)))
+    return "\n\n".join(filter(None, (s.instruction(INSTRUCTION_BYTES) for s in stored.steps)))
 
 
 def ended(summary: Summary) -> list[TrialRecord]:

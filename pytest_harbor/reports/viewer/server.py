@@ -10,10 +10,10 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from pytest_harbor.errors import ConfigError
-from pytest_harbor.reports.folder import Folder
 from pytest_harbor.reports.html import report
 from pytest_harbor.reports.html.details import details
 from pytest_harbor.reports.viewer.index import Jobs
+from pytest_harbor.results.folder import REPORT_FILE, Folder, StoredJob
 
 _LOOPBACK = "127.0.0.1"
 _TEXT = "text/plain; charset=utf-8"
@@ -59,13 +59,13 @@ class _Handler(BaseHTTPRequestHandler):
             return self._send(self.server.jobs.page(), _PAGE)
         if path == "/favicon.ico":  # Browsers ask for it beside every file.
             return self._send("", _TEXT, HTTPStatus.NO_CONTENT)
-        job = self.server.jobs.find().get(name, Folder(None))
-        if not job.path or inside != report.REPORT_FILE:
-            return self._send_file(job, inside)
+        job = self.server.jobs.find().get(name, StoredJob(Folder(None)))
+        if not job.exists or inside != REPORT_FILE:
+            return self._send_file(job.folder, inside)
         if query.startswith("trial="):
             trial = details(job, unquote(query.removeprefix("trial=")))
             return self._send(json.dumps(trial), "application/json")
-        return self._send(report.Report(self.server.jobs.card(job), job).served(), _PAGE)
+        return self._send(report.Report(self.server.jobs.card(job), job.folder).served(), _PAGE)
 
     def _send_file(self, job: Folder, path: str) -> None:
         parent, _, name = path.rpartition("/")

@@ -16,7 +16,7 @@ from manual import commands
 from project import wait_until
 from pytest_harbor.cli import main
 from recorded_jobs import record, trajectory
-from summaries import job, using
+from summaries import edit, job, using
 
 BROKEN = {"status": "error", "error": "BuildError", "reason": "no such image"}
 
@@ -124,8 +124,8 @@ def test_a_job_is_read_back_and_a_second_export_adds_nothing(url, get, tmp_path)
 def test_the_dataset_is_versioned_and_never_shrinks(url, get, tmp_path):
     def run(name, tasks, wording):
         summary = job(tasks, name=name)
-        for trial in summary.trials:
-            trial.task_digest = wording if trial.scored else None
+        for index, trial in enumerate(summary.trials):
+            edit(summary, index, task_digest=wording if trial.scored else None)
         path = record(tmp_path / name, summary, lambda t: {"instruction.md": wording * t.scored})
         export(path, "--phoenix", url, "--dataset", "versions")
         return contents(get, "versions")[::2]

@@ -16,7 +16,7 @@ from manual import commands
 from project import wait_until
 from pytest_harbor.reports.html import report as report_module
 from recorded_jobs import MARKUP, record, report, trajectory
-from summaries import job
+from summaries import edit, job
 from viewing import viewing
 
 PRIVATE = "kept outside the job"
@@ -76,7 +76,8 @@ def test_no_link_is_followed(tmp_path):
     for name in "trial__0/verifier", "trial__0/artifacts/folder", "linked":
         (path / name).symlink_to(outside)
     os.mkfifo(path / "trial__0/artifacts/pipe")
-    summary.trials[1].folder, summary.trials[2].folder = "linked", "../../outside"
+    edit(summary, 1, folder="linked")
+    edit(summary, 2, folder="../../outside")
     page = report(path, summary).read_text(encoding="utf-8")
     assert PRIVATE not in page
     assert "test-stdout" not in str([data(page, f"trial-{number}") for number in range(3)])

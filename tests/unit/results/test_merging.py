@@ -5,7 +5,7 @@ import pytest
 from pytest_harbor.errors import ConfigError
 from pytest_harbor.results.merging import merge
 from pytest_harbor.results.summary import PassRule
-from summaries import job, scores
+from summaries import edit, job, scores
 
 
 def run(run_id, score=1, **fields):
@@ -106,5 +106,5 @@ def test_a_task_is_ignored_only_if_no_job_has_it():
 
 def test_a_score_that_was_stored_unchecked_merges_with_its_reused_copy():
     stored, later = job({"t": [run("x", 5)]}, name="a"), job({"t": [run("x", 5, reused=True)]})
-    stored.trials[0].status, stored.trials[0].score = "passed", 5
+    edit(stored, 0, status="passed", score=5)
     assert scores(merge([stored, later])) == ["error"]

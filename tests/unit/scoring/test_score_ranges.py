@@ -6,7 +6,7 @@ import pytest
 
 from pytest_harbor.errors import ConfigError, Effect
 from pytest_harbor.results.summary import PassRule, Summary
-from summaries import card, job, outcome, ranged, scores
+from summaries import card, edit, job, outcome, ranged, scores
 
 COUNTS = {"passed": 3, "failed": 7}
 PERCENT = PassRule(score_range=(0, 100))
@@ -62,6 +62,13 @@ def test_an_unusable_score_is_stored_and_scored_by_a_later_rule(error, tmp_path)
     (trial,) = Summary.read(tmp_path / "summary.json").judged(rule).trials
     assert (trial.status, trial.score, trial.reason) == ("failed", 3, None)
     assert not trial.has_unusable_score
+
+
+@pytest.mark.parametrize("score", [0, 5])
+def test_judging_by_the_same_rule_keeps_a_reason_that_was_added(score):
+    run = job({"t": [score]})
+    edit(run, 0, reason="; ".join(filter(None, [run.trials[0].reason, "a host was blocked"])))
+    assert card(run).summary is run
 
 
 def test_no_rule_scores_a_trial_that_an_error_left_unscored():

@@ -20,7 +20,7 @@ function agentName(name) {
 
 function jobRows(job) {
   if (job.damage) return [[job.name, "", badge("error", "damaged"), el("span.muted", job.damage)]];
-  const link = el("a", { href: urlOf(`${job.name}/report.html`) }, job.name);
+  const link = el("a", { href: urlOf(`${job.name}/${index.report_file}`) }, job.name);
   const gates = [...groupBy(job.verdicts, String)];
   const label = (outcome, amount) => (outcome === "error" ? "verdicts damaged" : `${count(amount, "gate")} ${outcome}`);
   const state = job.finished_at

@@ -9,6 +9,10 @@ function fileLink(path, label) {
   return el("a", { href: urlOf(path), target: "_blank", rel: "noopener" }, label);
 }
 
+function namedLink(path) {
+  return fileLink(path, path.split("/").pop());
+}
+
 function part(title, link, ...content) {
   return el("section", el("h3", title, link), content);
 }
@@ -18,7 +22,7 @@ function pre(text) {
 }
 
 function logPart(title, log) {
-  return part(title, fileLink(log.path, log.path.split("/").pop()), fill(pre(log.text), [{ class: "log" }]));
+  return part(title, namedLink(log.path), fill(pre(log.text), [{ class: "log" }]));
 }
 
 function facts(pairs) {
@@ -50,12 +54,12 @@ function turnView(turn) {
   );
 }
 
-function trajectoryPart({ trajectory, prefix }) {
+function trajectoryPart({ trajectory, trajectory_path }) {
   const turns = trajectory.turns.map(turnView);
   if (trajectory.left_out) {
     turns.splice(trajectory.gap_at, 0, el("li.muted", `${trajectory.left_out} steps left out`));
   }
-  const link = fileLink(`${prefix}agent/trajectory.json`, "trajectory.json");
+  const link = namedLink(trajectory_path);
   return part("Trajectory", link, el("ol.turns", turns));
 }
 
@@ -81,13 +85,12 @@ function fileRows({ prefix, listed, more }) {
 
 function stepView(step) {
   const rewards = Object.entries(step.rewards).map(([key, value]) => [key, figure(value)]);
-  const source = `${step.prefix}instruction.md`;
   return [
     step.name && [el("h2", `Step ${step.name}`), facts(rewards)],
     step.instruction &&
       part(
         "Instruction",
-        step.instruction.includes(" left out …]") && fileLink(source, "instruction.md"),
+        step.instruction.includes(" left out …]") && namedLink(step.instruction_path),
         el("p.prose.instruction", { tabindex: 0 }, step.instruction),
       ),
     step.checks.length > 0 && checksPart(step),
@@ -124,11 +127,10 @@ function evidenceView(trial, found) {
 
 function absenceView(trial) {
   if (trial.status === "unrun") return el("p.muted", "This trial has not run.");
-  const files = ["result.json", "verifier/test-stdout.txt", "agent/trajectory.json"];
   return [
     el("p.notice", "This page does not hold this trial's files. ",
       el("code", "pytest-harbor view"), " shows every trial."),
-    files.map((file) => el("div.row", fileLink(`${trial.folder}/${file}`, file))),
+    job.trial_files.map((file) => el("div.row", fileLink(`${trial.folder}/${file}`, file))),
   ];
 }
 
