@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 
 from pytest_harbor import loading
 from pytest_harbor.context import RunContext
+from pytest_harbor.environments import proxies
 from pytest_harbor.environments.container import Container
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.environments.tools import Tool
@@ -107,6 +108,7 @@ class Provider(ABC):
 
     def __init__(self, host: RunContext) -> None:
         self.host = host
+        proxies.mask_passwords()
 
     def prepare(self) -> list[str]:
         """Lines for the header. Called once, before xdist's workers inherit `os.environ`."""

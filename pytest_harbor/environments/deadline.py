@@ -10,8 +10,15 @@ T = TypeVar("T")
 
 def within(seconds: float | None, work: Callable[[], T], late: Exception) -> T:
     """Return what `work` returns, or raise `late`. The caller must then cut `work` off."""
-    if seconds is None:
-        return work()
+
+    def give_up() -> None:
+        raise late
+
+    return work() if seconds is None else supervised(work, give_up, seconds)
+
+
+def supervised(work: Callable[[], T], check: Callable[[], None], every_sec: float) -> T:
+    """Return what `work` returns. Meanwhile call `check` at intervals, which raises to give up."""
     outcome: Future[T] = Future()
 
     def run() -> None:
@@ -22,7 +29,8 @@ def within(seconds: float | None, work: Callable[[], T], late: Exception) -> T:
 
     thread = threading.Thread(target=run, daemon=True)
     thread.start()
-    thread.join(min(seconds, threading.TIMEOUT_MAX))
-    if not outcome.done():
-        raise late
-    return outcome.result()
+    while True:
+        thread.join(min(every_sec, threading.TIMEOUT_MAX))
+        if outcome.done():
+            return outcome.result()
+        check()

@@ -1,11 +1,12 @@
-"""Removes the environments of a process that died without doing so, even by SIGKILL."""
+"""Removes the environments and ends the programs that a process leaves, even by SIGKILL."""
 
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Any
 
 from pytest_harbor.errors import EngineError
 
@@ -17,10 +18,14 @@ left=$(awk '$1 == "+" { up[$2] } $1 == "-" { delete up[$2] } END { for (n in up)
 """
 _SWEEP_PAUSES_SEC = (0, 2, 5, 10)
 SWEEP_SEC = sum(_SWEEP_PAUSES_SEC)
+#: The reaper waits this long for an engine that is down.
+PATIENCE_SEC = 3600
+# A line means that the program has ended by itself.
+_END_GROUP = 'read -r line || kill -s KILL -- "-$0"'
 
 
 def watcher(script: str, *arguments: str) -> "subprocess.Popen[bytes]":
-    """A shell whose input ends when this process does."""
+    """Start a shell whose input ends when this process does."""
     # In a session of its own, it survives a signal to the whole process group.
     return subprocess.Popen(
         ["/bin/sh", "-c", script, *arguments],
@@ -30,6 +35,28 @@ def watcher(script: str, *arguments: str) -> "subprocess.Popen[bytes]":
         bufsize=0,
         cwd="/",
         start_new_session=True,
+    )
+
+
+def run(
+    command: Sequence[str], timeout_sec: float, input: bytes | None = None, **options: Any
+) -> "subprocess.CompletedProcess[bytes]":
+    """Run a program, and kill it with its children at the timeout or when this process ends."""
+    options.setdefault("stdin", subprocess.DEVNULL if input is None else subprocess.PIPE)
+    with (
+        subprocess.Popen(command, start_new_session=True, **options) as program,
+        watcher(_END_GROUP, str(program.pid)) as killer,
+    ):
+        stdout, stderr = program.communicate(input, timeout_sec)
+        killer.communicate(b"\n")
+    return subprocess.CompletedProcess(command, program.returncode, stdout, stderr)
+
+
+def left_behind(name: str, error: EngineError, command: str) -> str:
+    """Return the line that tells the user of an environment that could not be removed."""
+    return (
+        f"{name} could not be removed ({error}). That is tried again for"
+        f" {PATIENCE_SEC // 60} minutes after the run. To remove it yourself: {command}"
     )
 
 
@@ -55,9 +82,20 @@ class Reaper:
 
 
 def sweep(environments: list[str], remove: Callable[[str], None]) -> None:
-    # More than once: a request may still be under way, or the engine may be restarting.
+    """Remove each environment, waiting out an outage of the engine."""
+
+    def remains(name: str) -> bool:
+        try:
+            remove(name)
+        except EngineError:
+            return True
+        return False
+
+    give_up = time.monotonic() + PATIENCE_SEC
+    # More than once, since a request that makes something may still be under way.
     for pause in _SWEEP_PAUSES_SEC:
         time.sleep(pause)
-        for name in environments:
-            with suppress(EngineError):
-                remove(name)
+        left = list(filter(remains, environments))
+    while left and time.monotonic() < give_up:
+        time.sleep(_SWEEP_PAUSES_SEC[-1])
+        left = list(filter(remains, left))

@@ -3,10 +3,11 @@
 import shutil
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_harbor.environments.cache import lock, root
+from pytest_harbor.environments.cache import lock, root, writing
 from pytest_harbor.environments.container import Container
 from pytest_harbor.errors import CannotRunError
 
@@ -45,15 +46,16 @@ class Tool:
         machine, libc, *present = container.exec_as_root(f"{_PROBE}; {listing}").split()
         if machine not in _PROCESSORS:
             raise CannotRunError(f"{self.name} has no build for the image's {machine} processor")
-        self.cache.mkdir(parents=True, exist_ok=True)
-        self.cache.touch()
+        with suppress(OSError):  # This only keeps `prune` from removing it.
+            self.cache.mkdir(parents=True, exist_ok=True)
+            self.cache.touch()
         build = self.build_for(_PROCESSORS[machine], libc)
         return build, build in present
 
     def on_host(self, build: str) -> Path:
         """The files of a build. One process fetches them, and the others wait."""
         folder, scratch = self.cache / build, self.cache / f"{build}.partial"
-        with lock(self.cache / f"{build}.lock"):
+        with lock(self.cache / f"{build}.lock"), writing():
             if not folder.exists():
                 shutil.rmtree(scratch, ignore_errors=True)
                 scratch.mkdir()

@@ -2,26 +2,30 @@
 
 import re
 import shlex
-import struct
 import tarfile
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import IO, Any, cast
 
 from docker.errors import APIError, NotFound
 
+from pytest_harbor.environments import entrypoint
 from pytest_harbor.environments.container import ROOT, Command, Container, Sink
 from pytest_harbor.environments.docker import tmpfs
+from pytest_harbor.environments.docker.commands import DROPPED, Execution
 from pytest_harbor.environments.engine import podman
 from pytest_harbor.environments.engine.client import Engine, engine_faults
 from pytest_harbor.environments.packing import Archive
 from pytest_harbor.errors import ContainerDiedError, EngineError, TaskError, TrialError
 from pytest_harbor.text import printable, tail
 
-_FRAME_HEADER = struct.Struct(">BxxxL")
-_STDERR = 2
-_KILLED = 137
+_SIGNALLED, _KILLED, _ENGINE_RESTARTED = 128, 137, 255
+# A container's state follows the death of its first process.
+_STATUS_LAG_SEC = 1
+_DOWNLOAD_SILENCE_SEC = 120
 
 
 class DockerContainer(Container):
@@ -49,58 +53,56 @@ class DockerContainer(Container):
             return dict(self.engine.api.inspect_container(self.name))
 
     def run_command(self, command: Command, stdout: Sink, stderr: Sink) -> int:
-        code = self._run(command, stdout, stderr)
-        if code == _KILLED:  # Raises if it was the whole container that died.
-            self._run(Command(":", "/", {}, command.user), stdout, stderr)
+        code, was_heard = self._run(command, stdout, stderr)
+        if code == _KILLED or not was_heard:
+            # This raises if it was the whole container that died.
+            _, can_be_heard = self._run(replace(command, script=":", cwd="/"), len, len)
+            if can_be_heard and not was_heard and code < _SIGNALLED:
+                raise EngineError(DROPPED)
         return code
 
-    def _run(self, command: Command, stdout: Sink, stderr: Sink) -> int:
-        api = self.engine.api
-        first = b""
+    def _run(self, command: Command, stdout: Sink, stderr: Sink) -> tuple[int, bool]:
+        """Return the exit code, and whether anything came on the stream."""
+        command = replace(command, cwd=command.cwd or self.workdir)
         with engine_faults():
             try:
-                created = api.exec_create(
-                    self.name,
-                    [self._shell, "-c", command.script],
-                    user=command.user or "",
-                    environment=dict(command.env),
-                    workdir=command.cwd or self.workdir,
-                )
-                # docker-py reads this stream from the bare socket, and so loses whatever
-                # arrived together with the headers.
-                start = f"/exec/{created['Id']}/start"
-                with self.engine.stream(
-                    "POST", start, None, json={"Detach": False, "Tty": False}
-                ) as reply:
-                    for channel, chunk in _frames(cast(IO[bytes], reply.raw)):
-                        first = first or chunk
-                        (stderr if channel == _STDERR else stdout)(chunk)
-                state = api.exec_inspect(created["Id"])
+                execution = Execution(self.engine, self.name, self._shell, command)
+                code = execution.run(stdout, stderr)
             except APIError as error:
-                raise self._why_unusable(str(error.explanation), command.user) from None
-        code = state["ExitCode"]
-        if self.engine.is_podman:  # It forgets the process id of every command that has ended.
-            began = not (code and podman.NOT_STARTED.match(first))
-        else:
-            began = bool(state["Pid"])
-        if not began or code is None:
-            refusal = printable(first.decode(errors="replace")).strip()
-            raise self._why_unusable(refusal, command.user)
-        return int(code)
+                if cause := self._why_unusable(str(error.explanation), command.user):
+                    raise cause from None
+                raise
+            except EngineError as error:  # The stream also breaks when the container dies.
+                raise self._why_unusable("", command.user) or error from None
+        if code is not None:
+            return code, bool(execution.first)
+        if not execution.first:
+            raise self._why_unusable("", command.user) or EngineError(DROPPED)
+        refusal = printable(execution.first.decode(errors="replace")).strip()
+        raise self._why_unusable(refusal, command.user) or ContainerDiedError(
+            f"the container cannot run a command: {refusal}"
+        )
 
-    def _why_unusable(self, refusal: str, user: str | None) -> TrialError:
-        state = self.inspect()["State"]
-        if state["Running"]:
-            return ContainerDiedError(f"the container cannot run a command: {refusal}")
+    def _why_unusable(self, refusal: str, user: str | None) -> TrialError | None:
+        """Return why the container has stopped, or None if it runs."""
+        give_up = time.monotonic() + _STATUS_LAG_SEC
+        while (state := self.inspect()["State"])["Running"]:
+            if time.monotonic() > give_up:
+                return None
+            time.sleep(0.1)
         if state["OOMKilled"]:
             return ContainerDiedError("the container was killed: it ran out of memory")
-        if state["ExitCode"] == _KILLED and not self.definition["Config"]["Entrypoint"]:
+        config = self.definition["Config"]
+        is_ours = entrypoint.is_ours([self.definition["Path"], *self.definition["Args"]])
+        if state["ExitCode"] == _KILLED and (is_ours or not config["Entrypoint"]):
             return EngineError("the container was killed from outside")
+        if state["ExitCode"] == _ENGINE_RESTARTED and not config["Entrypoint"]:
+            return EngineError("the container ended when its engine did")
         with engine_faults():
             output = self.engine.api.logs(self.name, tail=30)
         return ContainerDiedError(
-            f"the container stopped with exit code {state['ExitCode']}."
-            f" Its first process has to keep running. It printed:\n{tail(output)}"
+            f"the container stopped with exit code {state['ExitCode']}. {entrypoint.HINT}"
+            f" It printed:\n{tail(output)}"
         )
 
     def put_archive(self, archive: IO[bytes]) -> None:
@@ -127,6 +129,7 @@ class DockerContainer(Container):
                 with self.engine.stream(
                     "GET",
                     f"/containers/{self.name}/archive",
+                    timeout=_DOWNLOAD_SILENCE_SEC,
                     params={"path": path},
                     headers={"Accept-Encoding": "identity"},
                 ) as response:
@@ -170,10 +173,3 @@ class DockerContainer(Container):
             archive.add_bytes(path, b"")
             archive.add_folder(path, mode)
         return self.upload(archive)
-
-
-def _frames(stream: IO[bytes]) -> Iterator[tuple[int, bytes]]:
-    """The engine sends stdout and stderr on one stream, each piece behind a header."""
-    while len(header := stream.read(_FRAME_HEADER.size)) == _FRAME_HEADER.size:
-        channel, size = _FRAME_HEADER.unpack(header)
-        yield channel, stream.read(size)

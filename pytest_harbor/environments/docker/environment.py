@@ -1,27 +1,32 @@
 """An environment of one container, which needs no compose project and no network of its own."""
 
 import shlex
+import subprocess
 import sys
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from docker.errors import APIError
 from docker.types import DeviceRequest
 
+from pytest_harbor import limits
+from pytest_harbor.environments import entrypoint
 from pytest_harbor.environments.base import Environment
 from pytest_harbor.environments.docker import tools
 from pytest_harbor.environments.docker.container import DockerContainer
 from pytest_harbor.environments.docker.networks import Networks
 from pytest_harbor.environments.docker.policies import NO_NETWORK, Firewall, Guard
 from pytest_harbor.environments.docker.policies import PUBLIC as PUBLIC
-from pytest_harbor.environments.docker.resources import ENVIRONMENT_LABEL, Resources
+from pytest_harbor.environments.docker.quota import DiskQuota
+from pytest_harbor.environments.docker.resources import Resources
 from pytest_harbor.environments.engine.client import Engine, engine_faults
-from pytest_harbor.environments.entrypoint import keep_alive
-from pytest_harbor.environments.images.builder import Images, main_source
-from pytest_harbor.environments.reaper import Reaper
+from pytest_harbor.environments.images.builder import Image, Images, main_source
+from pytest_harbor.environments.reaper import Reaper, left_behind
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.environments.tools import Tool
 from pytest_harbor.errors import EngineError, TaskError, TrialError
+from pytest_harbor.tasks.config import MAIN_SERVICE
 from pytest_harbor.tasks.network import NetworkPolicy
 
 
@@ -33,7 +38,9 @@ class Backend:
     images: Images
     networks: Networks
     firewall: Firewall
+    quota: DiskQuota
     reaper: Reaper
+    announce: Callable[[str], None]
 
 
 class DockerEnvironment(DockerContainer, Environment):
@@ -55,16 +62,21 @@ class DockerEnvironment(DockerContainer, Environment):
         return self.spec.table.workdir or super().workdir
 
     def start(self) -> None:
+        images = self.get_images()
         self._state = "starting"
         self.backend.reaper.watch(self.id)
-        self.launch()
+        self.launch(images)
         self._state = "up"
         if self.workdir != super().workdir:
             self.exec_as_root(f"mkdir -p {shlex.quote(self.workdir)}")
 
     def stop(self) -> None:
         if self._state in ("starting", "up"):
-            self.remove()
+            try:
+                self.remove()
+            except EngineError as error:
+                self.backend.announce(left_behind(self.id, error, self._removal_command))
+                raise
             # After an interrupted start, the engine may yet create something.
             if self._state == "up":
                 self.backend.reaper.release(self.id)
@@ -75,37 +87,44 @@ class DockerEnvironment(DockerContainer, Environment):
             return None
         self._state = "kept"
         self.backend.reaper.release(self.id)
-        tool = self.engine.command
-        ours = f"$({tool} ps -aq --filter label={ENVIRONMENT_LABEL}={self.id})"
-        return f"enter it: {tool} exec -it {self.name} bash\nremove it: {tool} rm -f {ours}"
+        enter = f"{self.engine.command} exec -it {self.name} bash"
+        return f"enter it: {enter}\nremove it: {self._removal_command}"
+
+    @property
+    def _removal_command(self) -> str:
+        return self.resources.removal_command(of_compose=bool(self.spec.compose_file))
 
     def attach(self, user: str | None) -> int:
         options = ["--interactive", f"--workdir={self.workdir}"]
         options += ["--tty"] if sys.stdin.isatty() else []
         options += [f"--user={user}"] if user else []
-        arguments = ("exec", *options, self.name, "bash")
-        return self.engine.cli(*arguments, timeout_sec=None, stdin=sys.stdin).returncode
+        return subprocess.call(self.engine.command_line(["exec", *options, self.name, "bash"]))
 
     def new_guard(self) -> Guard:
         """Return a guard that has not started yet, and that this environment will switch."""
         self.guards.append(self.backend.firewall.guard(self.resources, self.spec, len(self.guards)))
         return self.guards[-1]
 
-    def launch(self) -> None:
+    def get_images(self) -> Mapping[str, Image]:
+        """Build or pull the image of each service."""
         source = main_source(self.spec)
         assert source is not None
-        image = self.backend.images.get(source, self.spec.start_timeout_sec)
-        host_config = (
-            self._limits()
-            | self._connect()
-            | {"mounts": tools.mounts(self.engine, self.spec.tools)}
-        )
+        return {MAIN_SERVICE: self.backend.images.get(source, self.spec.start_timeout_sec)}
+
+    def launch(self, images: Mapping[str, Image]) -> None:
+        """Make and start the containers."""
+        image = images[MAIN_SERVICE]
+        host_config = self._limits(image) | self._connect()
+        host_config["mounts"] = tools.mounts(self.engine, self.spec.tools)
+        host_config["init"] = False  # The engine's own would end when its child is killed.
+        own_entrypoint, command = entrypoint.settings(image["Config"].get("Entrypoint"))
         api = self.engine.api
         with engine_faults():
             try:
                 api.create_container(
                     image["Id"],
-                    keep_alive(image["Config"].get("Entrypoint")),
+                    command,
+                    entrypoint=own_entrypoint,
                     name=self.name,
                     environment=self.spec.env,
                     labels=self.resources.labels,
@@ -118,7 +137,7 @@ class DockerEnvironment(DockerContainer, Environment):
                     raise
                 raise TaskError(
                     f"the container of {self.spec.folder} cannot start: {error.explanation}\n"
-                    "Its image needs bash, and whatever its USER and ENTRYPOINT name."
+                    "Its image needs bash, and the user that its USER names."
                 ) from None
 
     def remove(self) -> None:
@@ -138,9 +157,14 @@ class DockerEnvironment(DockerContainer, Environment):
         guard.start({network: {}})
         return guard.membership
 
-    def _limits(self) -> dict[str, Any]:
+    def storage_options(self, image: Image) -> dict[str, str]:
+        return self.backend.quota.options(self.resources, image["Id"], self.spec.table.storage_mb)
+
+    def _limits(self, image: Image) -> dict[str, Any]:
         table = self.spec.table
-        config: dict[str, Any] = {}
+        config: dict[str, Any] = {"pids_limit": limits.PROCESSES}
+        if storage := self.storage_options(image):
+            config["storage_opt"] = storage
         if cpus := self.engine.usable_cpus(table.cpus):
             config["nano_cpus"] = int(cpus * 1e9)
         if table.memory_mb:
@@ -150,7 +174,7 @@ class DockerEnvironment(DockerContainer, Environment):
             config["device_requests"] = [DeviceRequest(count=table.gpus, capabilities=[["gpu"]])]
         return config
 
-    def _why_unusable(self, refusal: str, user: str | None) -> TrialError:
+    def _why_unusable(self, refusal: str, user: str | None) -> TrialError | None:
         if user and _lacks_user(refusal):
             return self.spec.missing_user(user)
         return super()._why_unusable(refusal, user)

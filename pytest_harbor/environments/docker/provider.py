@@ -8,6 +8,7 @@ from pytest_harbor.environments.docker.compose.project import Projects
 from pytest_harbor.environments.docker.environment import Backend, DockerEnvironment
 from pytest_harbor.environments.docker.networks import Networks
 from pytest_harbor.environments.docker.policies import Firewall
+from pytest_harbor.environments.docker.quota import DiskQuota
 from pytest_harbor.environments.engine.client import Engine
 from pytest_harbor.environments.images.builder import Images, main_source
 from pytest_harbor.environments.reaper import Reaper
@@ -28,7 +29,10 @@ class DockerProvider(Provider):
         self.firewall = Firewall(self.images, settings)
         networks = Networks(engine, settings.env_options.get("subnets"), host.announce)
         reaper = Reaper(resources.__name__)
-        self._backend = Backend(engine, self.images, networks, self.firewall, reaper)
+        quota = DiskQuota(host.job_id, host.announce)
+        self._backend = Backend(
+            engine, self.images, networks, self.firewall, quota, reaper, host.announce
+        )
         self._projects = Projects(engine, host.variables, settings.allow_host_access)
 
     def prepare(self) -> list[str]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from docker.types import Mount
 
+from pytest_harbor import limits
 from pytest_harbor.environments.engine.client import Engine, engine_faults
 from pytest_harbor.environments.reaper import sweep
 
@@ -17,6 +18,7 @@ from pytest_harbor.environments.reaper import sweep
 ENVIRONMENT_LABEL = "pytest-harbor.environment"
 
 _CONTAINER_SETTINGS = ("hostname", "domainname", "mac_address")
+_PRUNES = ("network prune", "volume prune --all")
 
 #: Gives the arguments of `create_endpoint_config` for each network, by name.
 Endpoints = Mapping[str, Mapping[str, Any]]
@@ -32,6 +34,14 @@ class Resources:
     @property
     def labels(self) -> dict[str, str]:
         return {ENVIRONMENT_LABEL: self.id}
+
+    def removal_command(self, of_compose: bool) -> str:
+        """Return what a user types to remove it all. Only compose makes networks and volumes."""
+        tool, ours = self.engine.command, f"--filter label={ENVIRONMENT_LABEL}={self.id}"
+        commands = [f"{tool} rm -f $({tool} ps -aq {ours})"]
+        if of_compose:
+            commands += [f"docker {kind} --force {ours}" for kind in _PRUNES]
+        return "; ".join(commands)
 
     def hold_namespace(
         self, name: str, image: str, endpoints: Endpoints, settings: Mapping[str, Any]
@@ -52,7 +62,9 @@ class Resources:
                 name=name,
                 labels=self.labels,
                 stop_timeout=0,
-                host_config=api.create_host_config(network_mode=first, **host),
+                host_config=api.create_host_config(
+                    network_mode=first, pids_limit=limits.PROCESSES, **host
+                ),
                 networking_config=joined,
                 **own,
             )

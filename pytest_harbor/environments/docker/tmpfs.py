@@ -17,8 +17,8 @@ from typing import IO, Any
 from pytest_harbor import limits
 from pytest_harbor.environments.container import ROOT, Command, Container
 from pytest_harbor.environments.deadline import within
-from pytest_harbor.environments.engine.client import Engine
-from pytest_harbor.errors import ContainerDiedError, DownloadLimitError
+from pytest_harbor.environments.engine.client import Engine, blames_engine
+from pytest_harbor.errors import ContainerDiedError, DownloadLimitError, EngineError
 from pytest_harbor.text import tail
 
 _TIMEOUT_SEC = 300
@@ -86,10 +86,12 @@ def unpack(engine: Engine, container: str, archive: IO[bytes]) -> None:
         shutil.copyfileobj(archive, copy)
         copy.seek(0)
         try:
-            done = engine.cli(*arguments, timeout_sec=_TIMEOUT_SEC, stdin=copy, capture_output=True)
+            done = engine.cli(*arguments, timeout_sec=_TIMEOUT_SEC, stdin=copy)
         except TimeoutExpired:
-            raise _failed(b"it timed out") from None
+            raise EngineError(f"copying to a tmpfs stalled for {_TIMEOUT_SEC} s") from None
     if done.returncode:
+        if blames_engine(said := tail(done.stderr, lines=1).strip()):
+            raise EngineError(f"copying to a tmpfs broke off: {said}")
         raise _failed(done.stderr or done.stdout)
 
 

@@ -33,9 +33,12 @@ def fill(resources: Resources, any_image: str, tool: Tool, build: str) -> None:
         lock(tool.cache / f"{build}.volume.lock"),
         resources.open_volume(_PREFIX + tool.name, any_image) as (container, folder),
     ):
-        with suppress(NotFound):  # Otherwise another worker was quicker.
-            list(resources.engine.api.get_archive(container, f"{folder}/{build}")[0])
-            return
+        link = {"path": f"{folder}/{build}"}
+        with (
+            suppress(NotFound),
+            resources.engine.stream("HEAD", f"/containers/{container}/archive", params=link),
+        ):
+            return  # Another worker was quicker.
         # The link comes last, so a copy that broke off is never taken for a build.
         copy = uuid.uuid4().hex
         archive = Archive()

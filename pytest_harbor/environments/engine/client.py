@@ -1,6 +1,7 @@
 """The connection to the engine, and the `docker` command."""
 
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,14 +17,23 @@ from docker.errors import APIError, DockerException, NotFound, create_api_error_
 from docker.utils import version_lt
 
 from pytest_harbor import limits
+from pytest_harbor.environments import reaper
 from pytest_harbor.environments.engine import endpoint, podman, ssh
 from pytest_harbor.errors import CannotRunError, ConfigError, EngineError
 
 _FAULTS = (DockerException, requests.RequestException, urllib3.exceptions.HTTPError)
 _CALL_TIMEOUT_SEC = 300
 _GREETING_TIMEOUT_SEC = 45
+_PING_TIMEOUT_SEC = 10
 _PLUGIN_TIMEOUT_SEC = 30
 _WENT_AWAY = "the container engine went away: "
+# The `docker` command has one exit code for every failure, so only its words tell this one.
+_LOST_ENGINE = re.compile(
+    r"error during connect|[Cc]annot connect to (the Docker daemon|Podman)|unable to connect to"
+    r" Podman|failed to connect to the docker API|error reading from server|code = Unavailable"
+    r"|(read|write|dial) unix |no active session|failed to dial gRPC|no space left on device"
+    r"|\A(ERROR: )?(unexpected )?EOF$"
+)
 
 
 @contextmanager
@@ -36,7 +46,30 @@ def engine_faults() -> Iterator[None]:
         raise EngineError(f"{_WENT_AWAY}{_root_cause(error)}") from None
 
 
+def blames_engine(complaint: str) -> bool:
+    """Tell whether the `docker` command complains of the engine, and not of what it was asked."""
+    return bool(_LOST_ENGINE.search(complaint))
+
+
+class _Client(docker.APIClient):
+    """Stops waiting out the whole timeout for every call, once the engine has stalled."""
+
+    _has_stalled = False
+
+    def request(self, *arguments: Any, **options: Any) -> requests.Response:
+        if self._has_stalled:
+            super().request("GET", f"{self.base_url}/_ping", timeout=_PING_TIMEOUT_SEC)
+            self._has_stalled = False
+        try:
+            return super().request(*arguments, **options)
+        except requests.RequestException as error:
+            self._has_stalled = isinstance(_root_cause(error), TimeoutError)
+            raise
+
+
 class Engine:
+    """Is safe for threads: two that race to fill a cached property get equal values."""
+
     #: Podman's, if this process started one.
     _service: ClassVar[podman.Service | None] = None
 
@@ -49,7 +82,7 @@ class Engine:
         over_ssh = address.startswith("ssh://")
         target = {"base_url": "tcp://ssh:22"} if over_ssh else self._endpoint
         try:
-            api = docker.APIClient(**target, version=version, timeout=timeout_sec)
+            api = _Client(**target, version=version, timeout=timeout_sec)
         except ValueError as error:
             raise EngineError(f"that is no address ({error})") from None
         api.trust_env = False  # The proxy and certificates for the web are not the engine's.
@@ -142,12 +175,11 @@ class Engine:
         return [limit for limit, flag in flags.items() if powerless or not self.info.get(flag)]
 
     @contextmanager
-    def stream(
-        self, method: str, path: str, timeout: float | None = _CALL_TIMEOUT_SEC, **request: Any
-    ) -> Iterator[requests.Response]:
+    def stream(self, method: str, path: str, **request: Any) -> Iterator[requests.Response]:
         """Make a request that docker-py would buffer or spoil. `timeout` bounds each silence."""
+        request.setdefault("timeout", self.api.timeout)
         url = f"{self.api.base_url}/v{self.api.api_version}{path}"
-        with self.api.request(method, url, stream=True, timeout=timeout, **request) as response:
+        with self.api.request(method, url, stream=True, **request) as response:
             try:
                 response.raise_for_status()
             except requests.HTTPError as error:
@@ -157,31 +189,31 @@ class Engine:
     def cli(
         self,
         *arguments: str,
-        timeout_sec: float | None,
+        timeout_sec: float,
         env: Mapping[str, str] | None = None,
         inherited: Mapping[str, str] = os.environ,
-        **streams: Any,
+        stdout: IO[bytes] | int = subprocess.PIPE,
+        stderr: IO[bytes] | int = subprocess.PIPE,
+        **stdin: Any,
     ) -> "subprocess.CompletedProcess[bytes]":
-        """Run `docker`. `streams` go to `subprocess.run`; `env` is added to `inherited`."""
-        command = self._command_line(arguments)
-        if "input" not in streams:
-            streams.setdefault("stdin", subprocess.DEVNULL)
-        return subprocess.run(
-            command, timeout=timeout_sec, env={**inherited, **(env or {})}, **streams
-        )
+        """Run `docker`, with `env` added to `inherited`. It reads `input` or `stdin`, if given."""
+        command, env = self.command_line(arguments), {**inherited, **(env or {})}
+        return reaper.run(command, timeout_sec, env=env, stdout=stdout, stderr=stderr, **stdin)
 
     def has_plugin(self, name: str) -> bool:
-        done = self.cli(name, "version", timeout_sec=_PLUGIN_TIMEOUT_SEC, capture_output=True)
-        return done.returncode == 0
+        try:
+            return self.cli(name, "version", timeout_sec=_PLUGIN_TIMEOUT_SEC).returncode == 0
+        except subprocess.TimeoutExpired:
+            raise EngineError(f"`docker {name} version` does not answer") from None
 
-    def _command_line(self, arguments: Sequence[str]) -> list[str]:
+    def command_line(self, arguments: Sequence[str]) -> list[str]:
         if "compose" not in arguments[:2] and self.is_podman:
             return podman.command(arguments, self._endpoint["base_url"], self._version["Version"])
         if program := shutil.which("docker"):
             return [program, *arguments]
         if self.is_podman:
             raise CannotRunError("a compose task needs `docker compose`, also on Podman")
-        raise EngineError("the `docker` command is not on PATH; install Docker's client")
+        raise ConfigError("the `docker` command is not on PATH; install Docker's client")
 
     def put_archive(self, container: str, folder: str, archive: IO[bytes]) -> None:
         # Podman would otherwise give every file to the container's user.

@@ -19,7 +19,7 @@ from docker.auth import resolve_repository_name
 from pytest_harbor import limits
 from pytest_harbor.environments.packing import Archive
 from pytest_harbor.environments.reaper import SWEEP_SEC, watcher
-from pytest_harbor.errors import CannotRunError, EngineError
+from pytest_harbor.errors import CannotRunError, ConfigError, EngineError
 from pytest_harbor.tasks import files
 from pytest_harbor.tasks.dockerfile import instructions
 from pytest_harbor.text import file_tail
@@ -68,7 +68,7 @@ def command(arguments: Sequence[str], address: str, version: str) -> list[str]:
     """
     program = shutil.which("podman")
     if program is None:
-        raise EngineError("the engine is Podman, but the `podman` command is not on PATH")
+        raise ConfigError("the engine is Podman, but the `podman` command is not on PATH")
     verb, *rest = arguments
     if verb == "pull":
         # Podman does not assume that a short name is on Docker Hub.

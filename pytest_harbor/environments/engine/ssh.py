@@ -30,6 +30,7 @@ def adapter(address: str) -> HTTPAdapter:
         def connect(self) -> None:
             self._complaints = tempfile.TemporaryFile()  # noqa: SIM115
             self.sock, far_end = socket.socketpair()
+            self.sock.settimeout(self.timeout)
             with far_end:
                 # ssh ends when our end closes. Ctrl-C must not end it before the clean-up does.
                 ssh = subprocess.Popen(

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import tempfile
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,9 +18,16 @@ from docker.errors import APIError
 from pytest_harbor import limits
 from pytest_harbor.environments.cache import lock
 from pytest_harbor.environments.engine.client import Engine, engine_faults
+from pytest_harbor.environments.images import failures
 from pytest_harbor.environments.images.records import BuildCache
 from pytest_harbor.environments.spec import EnvironmentSpec
-from pytest_harbor.errors import BuildError, EnvironmentStartTimeoutError
+from pytest_harbor.errors import (
+    BuildError,
+    ConfigError,
+    EnvironmentStartTimeoutError,
+    RegistryError,
+    TrialError,
+)
 from pytest_harbor.masking import SECRETS
 from pytest_harbor.settings import Settings
 from pytest_harbor.tasks import files
@@ -46,6 +54,8 @@ class Build:
 
 #: What to build, or the name of a prebuilt image.
 Source = Build | str
+#: An image is described as by `docker inspect`.
+Image = dict[str, Any]
 
 
 def main_source(spec: EnvironmentSpec) -> Source | None:
@@ -62,10 +72,10 @@ class Images:
         self._job_id = job_id
         self._announce = announce
         self._cache = BuildCache()
-        #: The name that an image has or will have. It holds a hash of all that goes into it.
-        self.name = cache(self._name)
+        self._known_name = cache(self._name)
+        self._naming: dict[Build, threading.Lock] = {}
 
-    def get(self, source: Source, timeout_sec: float) -> dict[str, Any]:
+    def get(self, source: Source, timeout_sec: float) -> Image:
         """Make sure that the engine has the image, and describe it as `docker inspect` does."""
         if isinstance(source, str):
             return self._once(source, lambda: self._pull(source, timeout_sec))
@@ -78,10 +88,16 @@ class Images:
             return str(self.get(source, timeout_sec)["Id"])
         return self.name(source, timeout_sec)
 
+    def name(self, build: Build, timeout_sec: float) -> str:
+        """Return the name that an image has or will have: a hash of all that goes into it."""
+        with self._naming.setdefault(build, threading.Lock()):
+            return self._known_name(build, timeout_sec)
+
     def _name(self, build: Build, timeout_sec: float) -> str:
         bases = {}
         for base in base_images(build.text, dict(build.args)):
-            with suppress(BuildError):  # If the image is really needed, the build will say so.
+            # If the image is really needed, the build will say so.
+            with suppress(BuildError, RegistryError):
                 bases[base] = self.identity(base, timeout_sec)
         recipe = [build.args, build.target, build.options]
         inputs = json.dumps([files.tree_hash(build.context), build.text, bases, recipe])
@@ -89,7 +105,7 @@ class Images:
         self._cache.note_use(repr(build), build.dockerfile, name)
         return name
 
-    def _inspect(self, name: str) -> dict[str, Any] | None:
+    def _inspect(self, name: str) -> Image | None:
         with engine_faults():
             try:
                 return dict(self._engine.api.inspect_image(name))  # type: ignore[no-untyped-call]
@@ -98,25 +114,36 @@ class Images:
                     return None
                 raise
 
-    def _once(self, name: str, make: Callable[[], None]) -> dict[str, Any]:
+    def _once(self, name: str, make: Callable[[], None]) -> Image:
         if image := self._inspect(name):
             return image
         with lock(self._cache.lock_file(name)):
-            if failure := self._cache.failure(name, self._job_id):
-                raise failure
-            try:
-                if not self._inspect(name):
-                    make()
-            except (BuildError, EnvironmentStartTimeoutError) as error:
-                self._inspect(name)  # Raises if the fault was the engine's.
-                self._cache.note_failure(name, self._job_id, error)
-                raise
+            if not self._inspect(name):
+                self._attempt(name, make)
         if image := self._inspect(name):
             return image
         raise BuildError(f"`docker` made {name}, but on another engine than the one that answers")
 
+    def _attempt(self, name: str, make: Callable[[], None]) -> None:
+        """Make the image, unless this job has shown that to be in vain."""
+        if message := self._cache.failure(name, self._job_id):
+            raise BuildError(message)
+        # A timeout is costly, so the job as a whole has only one trial's retries for it.
+        count, message = self._cache.timeouts(name, self._job_id)
+        if count > self._settings.retries:
+            raise EnvironmentStartTimeoutError(message)
+        try:
+            make()
+        except BuildError as error:
+            self._inspect(name)  # Raises if the fault was the engine's.
+            self._cache.note_failure(name, self._job_id, str(error))
+            raise
+        except EnvironmentStartTimeoutError as error:
+            self._cache.note_timeout(name, self._job_id, str(error))
+            raise
+
     def _pull(self, name: str, timeout_sec: float) -> None:
-        self._run(f"pulling {name}", ["pull", "--", name], {}, timeout_sec)
+        self._run(f"pulling {name}", ["pull", "--", name], {}, timeout_sec, failures.of_pull)
 
     def _build(self, build: Build, name: str, timeout_sec: float) -> None:
         arguments = [
@@ -131,11 +158,13 @@ class Images:
         # Without BuildKit, the bodies of heredocs would be skipped in silence.
         env = secret_args | {"DOCKER_BUILDKIT": "1"}
         try:
-            self._run(f"building the image of {shown}", arguments, env, timeout_sec)
+            self._run(
+                f"building the image of {shown}", arguments, env, timeout_sec, failures.of_build
+            )
         except BuildError:
             if self._engine.is_podman or self._engine.has_plugin("buildx"):
                 raise
-            raise BuildError(
+            raise ConfigError(
                 f"building {shown} needs `docker buildx`; install Docker's buildx plugin"
             ) from None
 
@@ -147,14 +176,19 @@ class Images:
         return SECRETS.mask(value) != value
 
     def _run(
-        self, action: str, arguments: list[str], env: dict[str, str], timeout_sec: float
+        self,
+        action: str,
+        arguments: list[str],
+        env: dict[str, str],
+        timeout_sec: float,
+        error_for: Callable[[str], type[TrialError]],
     ) -> None:
         self._announce(action)
         with tempfile.TemporaryFile() as log:
 
-            def output() -> str:
+            def output() -> bytes:
                 log.seek(max(0, log.seek(0, os.SEEK_END) - limits.LOG_TAIL_BYTES))
-                return tail(log.read(), lines=40)
+                return log.read()
 
             try:
                 done = self._engine.cli(
@@ -163,10 +197,11 @@ class Images:
             except subprocess.TimeoutExpired:
                 raise EnvironmentStartTimeoutError(
                     f"{action} timed out after {timeout_sec:g} s; raise build_timeout_sec or"
-                    f" --harbor-timeout-multiplier. It had got to:\n{output()}"
+                    f" --harbor-timeout-multiplier. It had got to:\n{tail(output(), lines=40)}"
                 ) from None
             if done.returncode:
-                raise BuildError(f"{action} failed:\n{output()}")
+                error = error_for(output().decode(errors="replace"))
+                raise error(f"{action} failed:\n{tail(output(), lines=40)}")
 
 
 def prune_images(older_than_sec: float) -> list[str]:

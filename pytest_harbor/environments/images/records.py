@@ -1,13 +1,13 @@
 """What the host remembers about images: who is building one, and which are still in use."""
 
 import hashlib
-import json
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
-from pytest_harbor import errors
 from pytest_harbor.environments import cache
+from pytest_harbor.masking import SECRETS
 
 
 class BuildCache:
@@ -22,22 +22,36 @@ class BuildCache:
     def lock_file(self, image: str) -> Path:
         return self._file(image, "lock")
 
-    def note_failure(self, image: str, job_id: str, error: errors.TrialError) -> None:
-        failure = json.dumps([type(error).__name__, str(error)])
-        self._file(image + job_id, "failed").write_text(failure)
+    def note_failure(self, image: str, job_id: str, message: str) -> None:
+        """Spare the job's other trials a build or a pull that cannot succeed."""
+        self._write(image + job_id, "failed", SECRETS.mask(message))
 
-    def failure(self, image: str, job_id: str) -> errors.TrialError | None:
-        """How the build failed earlier in this job, in any worker."""
-        path = self._file(image + job_id, "failed")
-        if not path.exists():
-            return None
-        kind, message = json.loads(path.read_text())
-        error: errors.TrialError = getattr(errors, kind)(message)
-        return error
+    def failure(self, image: str, job_id: str) -> str:
+        """Return why the image could not be made in this job, or "" if nobody has failed to."""
+        return self._read(image + job_id, "failed")
+
+    def note_timeout(self, image: str, job_id: str, message: str) -> None:
+        count = self.timeouts(image, job_id)[0] + 1
+        self._write(image + job_id, "late", f"{count} {SECRETS.mask(message)}")
+
+    def timeouts(self, image: str, job_id: str) -> tuple[int, str]:
+        """Return how often making the image has timed out in this job, and the last message."""
+        count, _, message = self._read(image + job_id, "late").partition(" ")
+        return int(count or 0), message
 
     def note_use(self, recipe: str, source: Path, image: str) -> None:
-        """`image` is now what `recipe` gives, and supersedes what it gave before."""
-        self._file(recipe, "used").write_bytes(os.fsencode(f"{image} {source}"))
+        """Record that `recipe` now gives `image`, which supersedes what it gave before."""
+        self._write(recipe, "used", f"{image} {source}")
+
+    def is_first(self, subject: str) -> bool:
+        """Return True to the first process that asks, or to each if the cache is read-only."""
+        with suppress(OSError):
+            self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+            try:
+                self._file(subject, "seen").touch(exist_ok=False)
+            except FileExistsError:
+                return False
+        return True
 
     def prune(self, older_than_sec: float) -> set[str]:
         """Forget what is old or whose source is gone, and return the images still in use."""
@@ -52,6 +66,14 @@ class BuildCache:
                 in_use.add(image)
         return in_use
 
+    def _write(self, subject: str, kind: str, text: str) -> None:
+        with suppress(OSError):  # A record only saves work, so no trial fails for lack of one.
+            self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+            self._file(subject, kind).write_bytes(os.fsencode(text))
+
+    def _read(self, subject: str, kind: str) -> str:
+        path = self._file(subject, kind)
+        return os.fsdecode(path.read_bytes()) if path.exists() else ""
+
     def _file(self, subject: str, kind: str) -> Path:
-        self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         return self._folder / f"{hashlib.sha256(os.fsencode(subject)).hexdigest()[:32]}.{kind}"

@@ -4,9 +4,11 @@
 
 import json
 import os
+import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -21,6 +23,7 @@ from kubernetes.config import incluster_config, kube_config
 from kubernetes.config.config_exception import ConfigException
 from kubernetes.stream.ws_client import create_websocket
 
+from pytest_harbor.environments.deadline import within
 from pytest_harbor.environments.reaper import Reaper, sweep
 from pytest_harbor.errors import ConfigError, EngineError
 
@@ -91,6 +94,12 @@ class Cluster:
         self.context = loader.current_context["name"]
         return str(loader.current_context["context"].get("namespace", "default"))
 
+    @property
+    def kubectl(self) -> str:
+        """A user types this to reach the same namespace."""
+        context = [f"--context={self.context}"] if self.context else []
+        return shlex.join(["kubectl", *context, f"--namespace={self.namespace}"])
+
     def call(self, method: str, path: str, body: Object | None = None) -> Object:
         """A relative `path` is within the namespace."""
         kind = "merge-patch+json" if method == "PATCH" else "json"
@@ -110,9 +119,9 @@ class Cluster:
         query = urlencode({"container": container, "command": command, **streams}, doseq=True)
         url = self._url(f"pods/{pod}/exec?{query}").replace("http", "ws", 1)
         with cluster_faults():
-            connection: websocket.WebSocket = create_websocket(
-                self._configuration, url, self._credentials()
-            )
+            connect = partial(create_websocket, self._configuration, url, self._credentials())
+            late = EngineError(f"the cluster started no command in {_CALL_TIMEOUT_SEC} s")
+            connection: websocket.WebSocket = within(_CALL_TIMEOUT_SEC, connect, late)
         return connection
 
     def remove(self, name: str, with_secret: bool = True) -> None:
@@ -134,8 +143,8 @@ class Cluster:
         return {each["key"]: each["value"] for each in methods.values() if each["value"]}
 
     def _url(self, path: str) -> str:
-        within = "" if path.startswith("/") else f"/api/v1/namespaces/{self.namespace}/"
-        return f"{self._configuration.host.rstrip('/')}{within}{path}"
+        prefix = "" if path.startswith("/") else f"/api/v1/namespaces/{self.namespace}/"
+        return f"{self._configuration.host.rstrip('/')}{prefix}{path}"
 
 
 def _kubeconfig() -> str:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import IO
 
 from pytest_harbor.environments.container import ROOT, Command, Container, Sink
+from pytest_harbor.environments.entrypoint import WAS_OUT_OF_MEMORY
 from pytest_harbor.environments.kubernetes import shell
 from pytest_harbor.environments.kubernetes.pod import Pod
 from pytest_harbor.environments.kubernetes.stream import ExecStream
@@ -40,9 +41,10 @@ class PodContainer(Container):
             if command.user and cause.startswith(shell.NO_USER):
                 raise self.pod.spec.missing_user(command.user)
             raise ContainerDiedError(f"the container cannot run a command: {cause}")
-        if stream.code == _KILLED and command.script != shell.WAS_OUT_OF_MEMORY:
-            # Raises if it was the whole container that died.
-            self._out_of_memory |= self.exec_own(shell.WAS_OUT_OF_MEMORY, ROOT).return_code == 0
+        if stream.code == _KILLED and command.script != WAS_OUT_OF_MEMORY:
+            # A pod's status is silent on a process that was killed alone. This raises if it was
+            # the whole container that died.
+            self._out_of_memory |= self.exec_own(WAS_OUT_OF_MEMORY, ROOT).return_code == 0
         assert stream.code is not None
         return stream.code
 

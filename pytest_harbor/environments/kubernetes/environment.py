@@ -73,11 +73,9 @@ class PodEnvironment(PodContainer, Environment):
         self._state = "kept"
         cluster, name = self.pod.cluster, self.pod.name
         cluster.reaper.release(name)
-        context = [f"--context={cluster.context}"] if cluster.context else []
-        kubectl = shlex.join(["kubectl", *context, f"--namespace={cluster.namespace}"])
         return (
-            f"enter it, until its deadline: {kubectl} exec -it {name} -- bash\n"
-            f"remove it: {kubectl} delete pod {name}"
+            f"enter it, until its deadline: {cluster.kubectl} exec -it {name} -- bash\n"
+            f"remove it: {self.pod.removal_command}"
         )
 
     def set_network(self, policy: NetworkPolicy) -> None:

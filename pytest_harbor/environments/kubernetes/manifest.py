@@ -4,7 +4,7 @@ import copy
 import math
 from typing import Any
 
-from pytest_harbor.environments.entrypoint import keep_alive
+from pytest_harbor.environments.entrypoint import first_process
 from pytest_harbor.environments.firewall.guard import CAPABILITIES
 from pytest_harbor.environments.kubernetes import shell
 from pytest_harbor.environments.kubernetes.cluster import Object
@@ -61,7 +61,7 @@ def _lifetime(spec: EnvironmentSpec, settings: Settings) -> int:
 def pod(
     name: str, spec: EnvironmentSpec, image: Image, options: Options, settings: Settings
 ) -> Object:
-    program = [*image.entrypoint, *keep_alive(image.entrypoint)]
+    program = first_process(image.entrypoint)
     container = _container(MAIN, image.name, shell.first_process(program, image.defaults(spec)))
     container["envFrom"] = [{"secretRef": {"name": name}}] if spec.env else []
     container["resources"] = {"requests": _resources(spec), "limits": _resources(spec)}

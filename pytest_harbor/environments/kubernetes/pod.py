@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pytest_harbor.environments.kubernetes import status
 from pytest_harbor.environments.kubernetes.cluster import Cluster, Object, Refusal
 from pytest_harbor.environments.kubernetes.manifest import LABELS
+from pytest_harbor.environments.reaper import left_behind
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.errors import EngineError, EnvironmentStartTimeoutError
 
@@ -83,6 +84,14 @@ class Pod:
             raise failure
         return pod
 
+    @property
+    def removal_command(self) -> str:
+        return f"{self.cluster.kubectl} delete pod {self.name}"
+
     def remove(self) -> None:
-        self.cluster.remove(self.name, with_secret=bool(self.spec.env))
+        try:
+            self.cluster.remove(self.name, with_secret=bool(self.spec.env))
+        except EngineError as error:
+            self._announce(left_behind(self.name, error, self.removal_command))
+            raise
         self.is_removed = True

@@ -7,7 +7,7 @@ from typing import Any
 
 from docker.errors import APIError
 
-from pytest_harbor.environments.cache import lock
+from pytest_harbor.environments.cache import lock, writing
 from pytest_harbor.environments.engine.client import Engine, engine_faults
 from pytest_harbor.environments.images.records import BuildCache
 from pytest_harbor.errors import EngineError, EnvironmentStartTimeoutError
@@ -39,13 +39,14 @@ class Registry:
                     # A second name would keep the image from being pruned.
                     with engine_faults(), suppress(APIError):
                         self._engine.api.remove_image(name, noprune=True)
-                pushed.touch()
+                with writing():
+                    pushed.touch()
         return name
 
     def _push(self, name: str, timeout_sec: float) -> None:
         self._announce(f"pushing {name}")
         try:
-            done = self._engine.cli("push", name, timeout_sec=timeout_sec, capture_output=True)
+            done = self._engine.cli("push", name, timeout_sec=timeout_sec)
         except subprocess.TimeoutExpired:
             raise EnvironmentStartTimeoutError(
                 f"pushing {name} timed out after {timeout_sec:g} s; raise build_timeout_sec or"

@@ -13,10 +13,6 @@ from pytest_harbor.errors import TaskError
 UNUSABLE = "pytest-harbor cannot start the command: "
 NO_USER = "the image has no such user or group"
 MISSING = 44
-#: A pod's status is silent on a process that was killed alone. Its cgroup, v2 or v1, counts them.
-WAS_OUT_OF_MEMORY = (
-    "[[ $(cat /sys/fs/cgroup/{memory.events,memory/memory.oom_control}) == *'oom_kill '[1-9]* ]]"
-)
 
 # Kubernetes runs every command as the container's one user. So that is root, who steps down.
 _BECOME = f"""

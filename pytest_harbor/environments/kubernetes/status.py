@@ -1,5 +1,6 @@
 """Reads from a pod's status why it does not run."""
 
+from pytest_harbor.environments import entrypoint
 from pytest_harbor.environments.kubernetes.cluster import Object
 from pytest_harbor.environments.kubernetes.manifest import GUARD, MAIN
 from pytest_harbor.errors import ContainerDiedError, EngineError, TrialError
@@ -67,8 +68,8 @@ def _stopped(pod: Object) -> TrialError | None:
         if ended.get("reason") == "OOMKilled":
             return ContainerDiedError("the container was killed: it ran out of memory")
         return ContainerDiedError(
-            f"the container stopped with exit code {ended['exitCode']}. Its first process has to"
-            f" keep running. It printed:\n{tail(ended.get('message', '').encode())}"
+            f"the container stopped with exit code {ended['exitCode']}. {entrypoint.HINT}"
+            f" It printed:\n{tail(ended.get('message', '').encode())}"
         )
     # The kubelet starts a sidecar again, so its end is in the state before.
     if ended := state(pod, GUARD, "lastState").get("terminated"):

@@ -26,6 +26,7 @@ _CODE_DIGITS = 3
 _STDIN, _STDOUT, _STDERR, _STATUS = range(4)
 # Load balancers drop a connection that is silent for a minute.
 _PING_SEC = 20
+_MOST_UNANSWERED_PINGS = 5
 _WRITE_TIMEOUT_SEC = 300
 
 
@@ -90,17 +91,21 @@ class ExecStream(io.RawIOBase):
 
     def _next_message(self) -> tuple[int, bytes]:
         self._socket.settimeout(_PING_SEC)
+        unanswered = 0
         with cluster_faults():
-            while True:
+            while unanswered <= _MOST_UNANSWERED_PINGS:
                 try:
-                    kind, message = self._socket.recv_data()
+                    kind, message = self._socket.recv_data(control_frame=True)
                 except websocket.WebSocketTimeoutException:
                     self._socket.ping()
+                    unanswered += 1
                     continue
+                unanswered = 0
                 if kind == websocket.ABNF.OPCODE_CLOSE:
                     raise EngineError("the cluster closed the connection during a command")
-                if message:
+                if message and kind == websocket.ABNF.OPCODE_BINARY:
                     return message[0], message[1:]
+        raise EngineError("the cluster stopped answering during a command")
 
 
 def split_at(mark: bytes, data: bytes) -> tuple[bytes, bytes]:

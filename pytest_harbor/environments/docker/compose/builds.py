@@ -7,7 +7,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from pytest_harbor.environments.cache import root
+from pytest_harbor.environments.cache import root, writing
 from pytest_harbor.environments.docker.compose.access import STEERS_A_BUILD
 from pytest_harbor.environments.docker.compose.model import Model, nested
 from pytest_harbor.environments.images.builder import Build, Images, Source
@@ -100,10 +100,11 @@ class Builds:
         if SECRETS.mask(inline) != inline:
             raise self._unsupported(name, "a host variable in dockerfile_inline (use build.args)")
         folder = root() / "dockerfiles"
-        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
-            draft.write(inline.encode())
-        return Path(draft.name).replace(folder / hashlib.sha256(inline.encode()).hexdigest())
+        with writing():
+            folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+            with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
+                draft.write(inline.encode())
+            return Path(draft.name).replace(folder / hashlib.sha256(inline.encode()).hexdigest())
 
     def _unsupported(self, name: str, what: str) -> TaskError:
         return TaskError(

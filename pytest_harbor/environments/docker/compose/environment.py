@@ -3,10 +3,12 @@
 import copy
 import re
 import time
+from collections.abc import Mapping
 
 from docker.errors import APIError
 from docker.utils import version_gte
 
+from pytest_harbor.environments import entrypoint
 from pytest_harbor.environments.container import Container
 from pytest_harbor.environments.docker import tools
 from pytest_harbor.environments.docker.compose import networking, storage
@@ -17,10 +19,10 @@ from pytest_harbor.environments.docker.compose.startup import Startup
 from pytest_harbor.environments.docker.container import DockerContainer
 from pytest_harbor.environments.docker.environment import Backend, DockerEnvironment
 from pytest_harbor.environments.docker.policies import PUBLIC
-from pytest_harbor.environments.docker.resources import ENVIRONMENT_LABEL
 from pytest_harbor.environments.engine.client import engine_faults
-from pytest_harbor.environments.entrypoint import KEEP_ALIVE, keep_alive
+from pytest_harbor.environments.images.builder import Image
 from pytest_harbor.environments.spec import EnvironmentSpec
+from pytest_harbor.limits import PROCESSES
 from pytest_harbor.settings import Settings
 from pytest_harbor.tasks.config import MAIN_SERVICE
 
@@ -38,8 +40,10 @@ class ComposeEnvironment(DockerEnvironment):
         self._settings = settings
         self._containers: dict[str, str] = {}
 
-    def launch(self) -> None:
-        images = self._project.builds.get(self.backend.images, self.spec.start_timeout_sec)
+    def get_images(self) -> Mapping[str, Image]:
+        return self._project.builds.get(self.backend.images, self.spec.start_timeout_sec)
+
+    def launch(self, images: Mapping[str, Image]) -> None:
         deadline = time.monotonic() + self.spec.start_timeout_sec
         model = copy.deepcopy(self._project.model)
         networking.normalise(model)
@@ -60,13 +64,6 @@ class ComposeEnvironment(DockerEnvironment):
 
     def remove(self) -> None:
         self.resources.remove()
-
-    def keep(self) -> str | None:
-        how = super().keep()
-        if how is None:
-            return None
-        ours = f"--force --filter label={ENVIRONMENT_LABEL}={self.id}"
-        return f"{how}; docker network prune {ours}; docker volume prune --all {ours}"
 
     def service(self, name: str) -> Container:
         if name == MAIN_SERVICE or name not in self._containers:
@@ -92,9 +89,13 @@ class ComposeEnvironment(DockerEnvironment):
         is_quick = "start_period" in check and _UNDER_5_SEC.fullmatch(check.get("interval", ""))
         if is_quick and version_gte(self.engine.api.api_version, "1.44"):
             check.setdefault("start_interval", check["interval"])
-        for limits in (service, nested(service, "deploy", "resources", "limits")):
-            if "cpus" in limits:
-                limits["cpus"] = str(self.engine.usable_cpus(float(limits["cpus"])))
+        limits = _limits(service)
+        for table in (service, limits):
+            if "cpus" in table:
+                table["cpus"] = str(self.engine.usable_cpus(float(table["cpus"])))
+        # Compose wants the two spellings of each limit to agree.
+        stated = int(service.get("pids_limit") or limits.get("pids") or 0)
+        service["pids_limit"] = limits["pids"] = stated if stated > 0 else PROCESSES
 
     def _mount_tools(self, model: Model) -> None:
         for mount in tools.mounts(self.engine, self.spec.tools):
@@ -106,27 +107,29 @@ class ComposeEnvironment(DockerEnvironment):
     def _shape_main(self, main: Model, image: Model) -> None:
         main["container_name"] = self.name
         main["environment"] |= self.spec.env
-        if main.get("command") == KEEP_ALIVE:
-            entrypoint = main.get("entrypoint") or image["Config"].get("Entrypoint")
-            main["command"] = keep_alive(entrypoint)
+        if main.get("command") == entrypoint.KEEP_ALIVE:
+            stated = main.get("entrypoint")
+            own, main["command"] = entrypoint.settings(
+                image["Config"].get("Entrypoint") if stated is None else stated
+            )
+            # Ours reaps orphans too, and unlike an init it outlives its child.
+            main.update(entrypoint=own or [], init=False)
+        if storage := self.storage_options(image):
+            main.setdefault("storage_opt", storage)
         self._limit_main(main)
 
     def _limit_main(self, main: Model) -> None:
         """The run's overrides beat the compose file's limits, which beat those of task.toml."""
         table, settings = self.spec.table, self._settings
-        resources = main.setdefault("deploy", {}).setdefault("resources", {})
-        limits = resources.setdefault("limits", {})
+        limits, resources = _limits(main), main["deploy"]["resources"]
         cpus = main.get("cpus") or limits.get("cpus")
         if settings.cpus is not None or not cpus:
             cpus = str(self.engine.usable_cpus(table.cpus) or 0)
         memory = main.get("mem_limit") or limits.get("memory")
         if settings.memory is not None or not memory:
             memory = main["memswap_limit"] = f"{table.memory_mb or 0}m"
-        # Compose wants the two spellings of each limit to agree.
         main.update(cpus=cpus, mem_limit=memory)
         limits.update(cpus=cpus, memory=memory)
-        if pids := main.get("pids_limit"):
-            limits["pids"] = pids
         if table.gpus and not (main.get("gpus") or nested(resources, "reservations", "devices")):
             gpus = {"driver": "nvidia", "count": table.gpus, "capabilities": ["gpu"]}
             resources.setdefault("reservations", {})["devices"] = [gpus]
@@ -142,3 +145,9 @@ class ComposeEnvironment(DockerEnvironment):
                 entry["environment"] = f"PYTEST_HARBOR_SECRET_{len(variables)}"
                 variables[entry["environment"]] = value
         return variables
+
+
+def _limits(service: Model) -> Model:
+    resources = service.setdefault("deploy", {}).setdefault("resources", {})
+    limits: Model = resources.setdefault("limits", {})
+    return limits

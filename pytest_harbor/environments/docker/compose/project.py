@@ -100,7 +100,6 @@ class Projects:
                 env=variables,
                 inherited={},
                 input=literal(base),
-                capture_output=True,
             )
         except subprocess.TimeoutExpired:
             raise TaskError(f"{file} did not resolve in {_RESOLVE_TIMEOUT_SEC} s") from None

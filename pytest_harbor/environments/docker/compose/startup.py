@@ -5,13 +5,15 @@ import subprocess
 import time
 from collections.abc import Mapping
 
+from pytest_harbor.environments import entrypoint
 from pytest_harbor.environments.docker.compose.model import Model, literal, nested
 from pytest_harbor.environments.docker.resources import Resources
-from pytest_harbor.environments.engine.client import Engine, engine_faults
+from pytest_harbor.environments.engine.client import Engine, blames_engine, engine_faults
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.errors import (
     CannotRunError,
     ContainerDiedError,
+    EngineError,
     EnvironmentStartTimeoutError,
     HealthcheckError,
     TaskError,
@@ -64,10 +66,11 @@ class Startup:
                 timeout_sec=self._deadline - time.monotonic(),
                 env=variables,
                 input=literal(self._model),
-                capture_output=True,
             )
         except subprocess.TimeoutExpired:
             return None
+        if done.returncode and blames_engine(said := tail(done.stderr, lines=1).strip()):
+            raise EngineError(f"`docker compose` lost the container engine: {said}")
         return tail(done.stderr, lines=5) if done.returncode else None
 
     def _containers(self) -> list[Model]:
@@ -86,7 +89,8 @@ class Startup:
             if is_main or state["ExitCode"]:
                 cause = "ran out of memory" if state["OOMKilled"] else "stopped"
                 what = f"{cause} with exit code {state['ExitCode']}"
-                raise ContainerDiedError(self._account(container, what))
+                hint = f"\n{entrypoint.HINT}" if is_main and not state["OOMKilled"] else ""
+                raise ContainerDiedError(self._account(container, what) + hint)
             return True
         if container["RestartCount"] > _MOST_RESTARTS:
             raise ContainerDiedError(self._account(container, "keeps restarting"))
