@@ -59,13 +59,14 @@ class Environment(Container):
     def add_build(self, tool: Tool, build: str) -> None:
         self.upload_dir(tool.on_host(build), f"{tool.folder}/{build}")
 
-    def open_logs(self) -> None:
-        """Let every user pass through an image's own `/logs`, and change nothing else of it."""
-        with suppress(FileNotFoundError):
-            with self._follow(LOGS) as (_, folder, _):
-                is_closed = folder.mode & 0o111 != 0o111
-            if is_closed:
-                self.exec_as_root(f"chmod a+x {LOGS}")
+    def open_logs(self) -> bool:
+        """Let every user pass through an image's own `/logs`, and tell whether it was closed."""
+        is_closed = False
+        with suppress(FileNotFoundError), self._follow(LOGS) as (_, folder, _):
+            is_closed = folder.mode & 0o111 != 0o111
+        if is_closed:
+            self.exec_as_root(f"chmod a+x {LOGS}")
+        return is_closed
 
     def stop_main(self) -> None:
         """Stop the main container and leave the sidecars running."""

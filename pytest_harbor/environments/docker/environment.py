@@ -4,7 +4,7 @@ import shlex
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from docker.errors import APIError
@@ -16,8 +16,7 @@ from pytest_harbor.environments.base import Environment
 from pytest_harbor.environments.docker import tools
 from pytest_harbor.environments.docker.container import DockerContainer
 from pytest_harbor.environments.docker.networks import Networks
-from pytest_harbor.environments.docker.policies import NO_NETWORK, Firewall, Guard
-from pytest_harbor.environments.docker.policies import PUBLIC as PUBLIC
+from pytest_harbor.environments.docker.policies import NO_NETWORK, PUBLIC, Firewall, Guard
 from pytest_harbor.environments.docker.quota import DiskQuota
 from pytest_harbor.environments.docker.resources import Resources
 from pytest_harbor.environments.engine.client import Engine, engine_faults
@@ -41,6 +40,8 @@ class Backend:
     quota: DiskQuota
     reaper: Reaper
     announce: Callable[[str], None]
+    #: These images are known to have no closed `/logs`.
+    open_images: set[str] = field(default_factory=set)
 
 
 class DockerEnvironment(DockerContainer, Environment):
@@ -195,6 +196,15 @@ class DockerEnvironment(DockerContainer, Environment):
             tools.fill(self.resources, self.definition["Image"], tool, build)
         else:
             super().add_build(tool, build)
+
+    def open_logs(self) -> bool:
+        image = self.definition["Image"]
+        if image in self.backend.open_images and not self.spec.compose_file:
+            return False
+        was_closed = super().open_logs()
+        if not (was_closed or self.spec.compose_file):  # A compose file may mount its own.
+            self.backend.open_images.add(image)
+        return was_closed
 
     def is_idle(self) -> bool:
         with engine_faults():

@@ -11,10 +11,9 @@ from docker.types import IPAMConfig, IPAMPool
 
 from pytest_harbor.environments.engine.client import Engine, engine_faults
 from pytest_harbor.errors import ConfigError, EngineError
+from pytest_harbor.tasks.compose.access import CONTAINERS_MAY_TALK, MTU
 
 SHARED = "pytest-harbor"
-MTU = "com.docker.network.driver.mtu"
-CONTAINERS_MAY_TALK = "com.docker.network.bridge.enable_icc"
 
 # The engine's own pools hold about 30 networks, so we cut small ones from a range outside them.
 _DEFAULT_RANGE = "10.213.0.0/16"

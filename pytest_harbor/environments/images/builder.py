@@ -9,7 +9,6 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -72,7 +71,7 @@ class Images:
         self._job_id = job_id
         self._announce = announce
         self._cache = BuildCache()
-        self._known_name = cache(self._name)
+        self._names: dict[Build, str] = {}
         self._naming: dict[Build, threading.Lock] = {}
 
     def get(self, source: Source, timeout_sec: float) -> Image:
@@ -91,7 +90,9 @@ class Images:
     def name(self, build: Build, timeout_sec: float) -> str:
         """Return the name that an image has or will have: a hash of all that goes into it."""
         with self._naming.setdefault(build, threading.Lock()):
-            return self._known_name(build, timeout_sec)
+            if build not in self._names:
+                self._names[build] = self._name(build, timeout_sec)
+            return self._names[build]
 
     def _name(self, build: Build, timeout_sec: float) -> str:
         bases = {}
@@ -161,6 +162,14 @@ class Images:
             self._run(
                 f"building the image of {shown}", arguments, env, timeout_sec, failures.of_build
             )
+        except RegistryError as error:
+            # The pull of a base image has the registry's own answer, which BuildKit may hide.
+            for base in base_images(build.text, dict(build.args)):
+                if base in str(error) and (message := self._cache.failure(base, self._job_id)):
+                    raise BuildError(message) from None
+            with self._naming[build]:  # The next attempt then pulls the base images again.
+                self._names.pop(build, None)
+            raise
         except BuildError:
             if self._engine.is_podman or self._engine.has_plugin("buildx"):
                 raise

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from docker_tasks import IMAGE, address, answer, leftovers, open_bench, output
 from pytest_harbor import errors
-from pytest_harbor.environments.docker.compose import model
+from pytest_harbor.tasks.compose import model
 
 NOTHING = {"containers": 0, "networks": 0, "volumes": 0}
 MEMORY_LIMIT = "cat /sys/fs/cgroup/memory{.max,/memory.limit_in_bytes} 2>/dev/null; true"

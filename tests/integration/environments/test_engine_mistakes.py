@@ -86,13 +86,14 @@ def test_missing_plugins_are_named(project, monkeypatch):
     for name in ("buildx", "compose"):
         project.write(f"docker/cli-plugins/docker-{name}", "")
     monkeypatch.setenv("DOCKER_CONFIG", str(project.path / "docker"))
-    project.task("built", {DOCKERFILE: dockerfile(f"ENV NEW={uuid.uuid4()}")})
-    project.task("composed", {COMPOSE: "services: {main: {}}\n"})
+    project.task("a-composed", {COMPOSE: "services: {main: {}}\n"})
+    for name in ("built", "built-too"):
+        project.task(name, {DOCKERFILE: dockerfile(f"ENV NEW={uuid.uuid4()}")})
 
     run = project.run("-rs")
 
-    assert run.ret != 0
-    run.stdout.fnmatch_lines(["*built/environment/Dockerfile*install Docker's buildx plugin*"])
+    run.assert_outcomes(skipped=1, errors=1)
+    run.stdout.fnmatch_lines(["*built*/environment/Dockerfile*install Docker's buildx plugin*"])
     run.stdout.fnmatch_lines(["*docker-compose.yaml*install Docker's compose plugin*"])
 
 

@@ -103,6 +103,7 @@ def test_storage_mb_is_enforced_or_else_announced_once_in_a_job(bench, capsys):
 
 
 def test_a_closed_logs_folder_is_opened_and_keeps_its_owner(bench):
-    env = built(bench, "RUN mkdir -m 700 /logs && chown 7 /logs").start()
-    env.open_logs()
-    assert output(env, "stat -c '%a %u' /logs") == "711 7"
+    built(bench, "RUN mkdir -m 700 /logs && chown 7 /logs")
+    for env in (bench.start(), bench.start()):
+        env.open_logs()
+        assert output(env, "stat -c '%a %u' /logs") == "711 7"

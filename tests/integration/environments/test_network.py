@@ -11,8 +11,8 @@ from cases import SAY_HELLO, SOLVE, TEST, TOML, bash, passes_if
 from docker_tasks import IMAGE, address, answer, leftovers, open_bench, output
 from network_suite import CLOSED, PING, PUBLIC, SERVER, Policies, World, allowlist, resolves
 from pytest_harbor.environments.conformance import Rig
-from pytest_harbor.environments.docker.networks import MTU
 from pytest_harbor.environments.engine.client import Engine
+from pytest_harbor.tasks.compose.access import MTU
 
 
 @pytest.fixture(scope="module")

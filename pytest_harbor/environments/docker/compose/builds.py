@@ -8,13 +8,13 @@ from functools import cache
 from pathlib import Path
 
 from pytest_harbor.environments.cache import root, writing
-from pytest_harbor.environments.docker.compose.access import STEERS_A_BUILD
-from pytest_harbor.environments.docker.compose.model import Model, nested
 from pytest_harbor.environments.images.builder import Build, Images, Source
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.errors import TaskError
 from pytest_harbor.masking import SECRETS
 from pytest_harbor.tasks import files
+from pytest_harbor.tasks.compose.access import STEERS_A_BUILD
+from pytest_harbor.tasks.compose.model import Model, nested
 from pytest_harbor.tasks.config import MAIN_SERVICE
 
 #: Stands for the image of `main`, wherever a compose file names it.

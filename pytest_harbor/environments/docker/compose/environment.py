@@ -13,7 +13,6 @@ from pytest_harbor.environments.container import Container
 from pytest_harbor.environments.docker import tools
 from pytest_harbor.environments.docker.compose import networking, storage
 from pytest_harbor.environments.docker.compose.fencing import fence
-from pytest_harbor.environments.docker.compose.model import Model, nested
 from pytest_harbor.environments.docker.compose.project import Project
 from pytest_harbor.environments.docker.compose.startup import Startup
 from pytest_harbor.environments.docker.container import DockerContainer
@@ -24,6 +23,7 @@ from pytest_harbor.environments.images.builder import Image
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.limits import PROCESSES
 from pytest_harbor.settings import Settings
+from pytest_harbor.tasks.compose.model import Model, nested
 from pytest_harbor.tasks.config import MAIN_SERVICE
 
 # Already applied, or of no use to a trial. Another log driver would also hide a failed start's log.
@@ -52,7 +52,7 @@ class ComposeEnvironment(DockerEnvironment):
         self._shape_main(model["services"][MAIN_SERVICE], images[MAIN_SERVICE])
         storage.own_volumes(model, self.resources)
         storage.copy_mounted_files(
-            model, self.resources, self.spec.task.path, images[MAIN_SERVICE]["Id"]
+            model, self.resources, self.spec.task, images[MAIN_SERVICE]["Id"]
         )
         if self.spec.policies == {PUBLIC}:
             networking.create_networks(model, self, deadline)

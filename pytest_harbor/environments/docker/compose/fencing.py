@@ -9,12 +9,12 @@ from functools import partial
 
 from docker.types import IPAMPool
 
-from pytest_harbor.environments.docker.compose.model import Model, nested
 from pytest_harbor.environments.docker.compose.networking import create_networks
 from pytest_harbor.environments.docker.environment import DockerEnvironment
 from pytest_harbor.environments.docker.policies import NO_NETWORK, Guard
 from pytest_harbor.environments.firewall.guard import RAW_SOCKETS
 from pytest_harbor.errors import TaskError
+from pytest_harbor.tasks.compose.model import Model, nested
 from pytest_harbor.tasks.config import MAIN_SERVICE
 
 # These describe a network namespace, so they move to the container that holds it.

@@ -5,10 +5,10 @@ import time
 
 from docker.types import IPAMPool
 
-from pytest_harbor.environments.docker.compose.access import is_plain_bridge
-from pytest_harbor.environments.docker.compose.model import Model, nested
 from pytest_harbor.environments.docker.environment import DockerEnvironment
 from pytest_harbor.errors import EnvironmentStartTimeoutError
+from pytest_harbor.tasks.compose.access import is_plain_bridge
+from pytest_harbor.tasks.compose.model import Model, nested
 
 _RETRY_SEC = 0.25
 

@@ -9,14 +9,14 @@ from pathlib import Path
 
 from pytest_harbor.context import HostVariables
 from pytest_harbor.environments.base import AGENT_LOGS, ARTIFACTS, TESTS, VERIFIER_LOGS
-from pytest_harbor.environments.docker.compose.access import STEERS_DOCKER, Access, binds
 from pytest_harbor.environments.docker.compose.builds import MAIN_IMAGE, Builds
-from pytest_harbor.environments.docker.compose.inputs import Inputs
-from pytest_harbor.environments.docker.compose.model import Model, literal, nested, parse
 from pytest_harbor.environments.engine.client import Engine
 from pytest_harbor.environments.entrypoint import KEEP_ALIVE
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.errors import CannotRunError, TaskError
+from pytest_harbor.tasks.compose.access import STEERS_DOCKER, Access, binds
+from pytest_harbor.tasks.compose.inputs import Inputs
+from pytest_harbor.tasks.compose.model import Model, literal, nested, parse
 from pytest_harbor.tasks.config import MAIN_SERVICE
 from pytest_harbor.text import tail
 
@@ -53,7 +53,7 @@ class Projects:
 
     def get(self, spec: EnvironmentSpec) -> Project:
         """The project of `spec`, provided that it may run."""
-        access = Access(spec, self._allow_host_access)
+        access = Access(spec.task, spec.folder, spec.table, spec.policies, self._allow_host_access)
         key = repr((spec.folder, spec.table, spec.env))
         with self._lock:
             if key not in self._resolved:

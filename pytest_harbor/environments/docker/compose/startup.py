@@ -6,7 +6,6 @@ import time
 from collections.abc import Mapping
 
 from pytest_harbor.environments import entrypoint
-from pytest_harbor.environments.docker.compose.model import Model, literal, nested
 from pytest_harbor.environments.docker.resources import Resources
 from pytest_harbor.environments.engine.client import Engine, blames_engine, engine_faults
 from pytest_harbor.environments.spec import EnvironmentSpec
@@ -18,6 +17,7 @@ from pytest_harbor.errors import (
     HealthcheckError,
     TaskError,
 )
+from pytest_harbor.tasks.compose.model import Model, literal, nested
 from pytest_harbor.tasks.config import MAIN_SERVICE
 from pytest_harbor.text import tail
 

@@ -3,11 +3,12 @@
 import os
 from pathlib import Path
 
-from pytest_harbor.environments.docker.compose.access import binds, is_inside
-from pytest_harbor.environments.docker.compose.model import Model, nested
 from pytest_harbor.environments.docker.resources import Resources
 from pytest_harbor.environments.engine.client import engine_faults
 from pytest_harbor.environments.packing import Archive
+from pytest_harbor.tasks.compose.access import binds
+from pytest_harbor.tasks.compose.model import Model, nested
+from pytest_harbor.tasks.task import Task
 
 _COPIES = "pytest-harbor-copies"
 
@@ -19,7 +20,7 @@ def own_volumes(model: Model, resources: Resources) -> None:
             volume["labels"] = nested(volume, "labels") | resources.labels
 
 
-def copy_mounted_files(model: Model, resources: Resources, task: Path, any_image: str) -> None:
+def copy_mounted_files(model: Model, resources: Resources, task: Task, any_image: str) -> None:
     """Fill a volume with what `model` mounts from the task, and mount that instead."""
     references = [
         (mount, "source") for service in model["services"].values() for mount in binds(service)
@@ -29,7 +30,7 @@ def copy_mounted_files(model: Model, resources: Resources, task: Path, any_image
     wanted = [
         (table, key, Path(os.path.realpath(table[key])))
         for table, key in references
-        if is_inside(table[key], task)
+        if task.links.holds(table[key])
     ]
     if not wanted:
         return
