@@ -128,6 +128,10 @@ class DownloadLimitError(SuspectError):
     """A container offered more than `limits` allows."""
 
 
+class ArtifactLinkError(SuspectError):
+    """A link in an artifact leads to data of the verifier's own image, perhaps to the answer."""
+
+
 class StepSetupError(SuspectError):
     """A step's setup.sh failed."""
 

@@ -25,7 +25,7 @@ from pytest_harbor.environments.unpacking import (
     name_below_top,
     sound_time,
 )
-from pytest_harbor.errors import DownloadLimitError
+from pytest_harbor.errors import ArtifactLinkError, DownloadLimitError
 from pytest_harbor.paths import walk_tree
 from pytest_harbor.tasks.config import MAIN_SERVICE
 
@@ -52,9 +52,14 @@ _VERIFIERS_OWN = (TESTS, VERIFIER_LOGS)
 _MOST_LINKS = 40  # Linux follows no more.
 _PATHS_PER_COMMAND = 25
 _LOOK_UP = """for p in {}; do
-if [ -L "$p" ]; then readlink "$p"; elif [ -d "$p" ]; then printf /; fi; printf '\\0'
+    if [ -L "$p" ]; then readlink "$p"
+    elif [ -d "$p" ]; then [ -z "$(ls -A "$p")" ] || printf folder
+    elif [ -f "$p" ] && [ ! -x "$p" ]; then printf data
+    fi
+    printf '\\0'
 done"""
-_FOLDER = "/"
+_FOLDER, _DATA = "folder", "data"
+_SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/dev")
 
 
 @dataclass
@@ -204,7 +209,8 @@ class Restoration:
         self._user = user
         self._has_links = has_links
         self._tree: dict[str, _Placed] = {}
-        #: What the verifier's image has at a path: `_FOLDER`, a link's target and a newline, or "".
+        #: This holds what the verifier's image has at a path: a link's target and a newline,
+        #: `_FOLDER` for one with content, `_DATA` for a file that is no program, or else "".
         self._image: dict[str, str] = {}
 
     def add(self, target: str, service: str, files: ArtifactFiles) -> None:
@@ -258,8 +264,7 @@ class Restoration:
 
     def drop_unsafe_links(self) -> list[str]:
         """Drop and return the links by which a verifier would read or write its own files."""
-        links = [path for path, each in self._tree.items() if each.member.type == "symlink"]
-        if not links:
+        if not (links := self._links()):
             return []
         # By way of /proc, any file has many more names.
         closed = [*_VERIFIERS_OWN, *filter(None, self._resolve(_VERIFIERS_OWN)), "/proc"]
@@ -271,6 +276,20 @@ class Restoration:
         for link in unsafe:
             del self._tree[link]
         return unsafe
+
+    def refuse_links_to_data(self) -> None:
+        """Raise if a link leads to data in the image. It may be right work, or the answer."""
+        links = self._links()
+        for link, end in zip(links, self._resolve(links), strict=True):
+            is_data = end and end not in self._tree and self._image.get(end) in (_FOLDER, _DATA)
+            if end and is_data and not _is_within(end, _SYSTEM_FOLDERS):
+                raise ArtifactLinkError(
+                    f"the link {link} leads to {end} in the verifier's own image, which may hold"
+                    f" the answer. Make {end} an artifact too, or `exclude` the link."
+                )
+
+    def _links(self) -> list[str]:
+        return [path for path, each in self._tree.items() if each.member.type == "symlink"]
 
     def _resolve(self, paths: Iterable[str], closed: Iterable[str] = ()) -> list[str | None]:
         """Return where each path will lead. It is None if the way there enters `closed`."""
@@ -298,7 +317,7 @@ class Restoration:
                 if here not in self._image:
                     unknown.add(here)
                     break
-                link = "" if self._image[here] == _FOLDER else self._image[here][:-1]
+                link = self._image[here][:-1] if self._image[here].endswith("\n") else ""
             if link:
                 here, links = "" if link.startswith("/") else parent, links + 1
                 parts += link.split("/")[::-1]

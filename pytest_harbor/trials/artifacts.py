@@ -293,6 +293,8 @@ class Artifacts(ExitStack):
                 restoration.add(target, entry.service or MAIN_SERVICE, files)
         if unsafe := restoration.drop_unsafe_links():
             self._trial.log(f"not restored, as links to the verifier's own files: {unsafe[:20]}")
+        if not self._step.verifier.uploads_tests:  # Otherwise the agent has seen the image too.
+            restoration.refuse_links_to_data()
         restoration.upload()
 
     def _path(self, entry: ManifestEntry) -> Path:

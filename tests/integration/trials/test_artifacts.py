@@ -76,8 +76,20 @@ def test_links_reach_none_of_the_verifiers_own_files(project):
         "tests/expected": "hello\n",
     }
     project.task(files=files | {SOLVE: solve, TEST: check})
+    image = dockerfile("COPY . /tests", "RUN mkdir /opt/gold; echo hello > /opt/gold/out.txt")
+    own = {TOML: 'artifacts = ["/app"]' + SEPARATE, "tests/Dockerfile": image}
+    for name, target in {"file": "/opt/gold/out.txt", "folder": "/opt/gold"}.items():
+        project.task(name, own | {SOLVE: bash(f"ln -s {target} out.txt")})
+    project.task("system", own | {SOLVE: bash(SAY_HELLO, "ln -s /bin/cat /etc/passwd /lib /mnt .")})
 
-    project.run().assert_outcomes(passed=1)
+    project.run()
+
+    assert outcomes(project) == {
+        "hello": 1,
+        "system": 1,
+        "file": "ArtifactLinkError",
+        "folder": "ArtifactLinkError",
+    }
 
 
 def test_a_verifier_that_cannot_get_its_artifacts_gives_no_score(project):

@@ -69,7 +69,7 @@ def artifacts_in(folder, declared, hooks=()):
         name=None,
         artifacts=[Artifact.model_validate(each) for each in declared],
         collect=[CollectHook(command=command) for command in hooks],
-        verifier=SimpleNamespace(separate=True, user=None),
+        verifier=SimpleNamespace(separate=True, user=None, uploads_tests=True),
     )
     return Artifacts(trial, step)
 
