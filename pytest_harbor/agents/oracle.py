@@ -5,8 +5,6 @@ from pytest_harbor.agents.context import AgentContext
 from pytest_harbor.agents.output import following
 from pytest_harbor.environments.base import AGENT_LOGS, Environment
 from pytest_harbor.environments.packing import Archive
-from pytest_harbor.errors import CannotRunError, TaskError
-from pytest_harbor.tasks import files, scripts
 from pytest_harbor.tasks.task import Task
 
 SOLUTION = "/solution"
@@ -20,20 +18,12 @@ class Oracle(Agent):
     takes_kwargs = False
 
     def check_task(self, task: Task) -> None:
-        for step in task.steps:
-            script = step.solution / SCRIPT
-            if not script.exists():
-                raise CannotRunError(f"the oracle has no solution to run: {script} is missing")
-            if SCRIPT not in dict(files.uploadable(step.solution, task.path)):
-                raise TaskError(f"{script} is excluded by {files.IGNORE_FILE}; the oracle needs it")
-            scripts.refuse_utf16(script)
+        task.check_solution()
         self._env(task)
 
     def run(self, instruction: str, environment: Environment, context: AgentContext) -> None:
         archive = Archive()
-        archive.add_scripts(
-            SOLUTION, files.uploadable(context.step.solution, context.task.path), SCRIPT
-        )
+        archive.add_scripts(SOLUTION, context.task.files_in(context.step.solution).items(), SCRIPT)
         environment.upload(archive)
         # To a file, since a server that the script leaves behind would die with our pipe.
         output = f"{AGENT_LOGS}/{OUTPUT_FILE}"

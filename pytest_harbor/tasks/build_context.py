@@ -24,7 +24,9 @@ class BuildContext:
         self._folder = definition.folder
         self._dockerfile = files.read_script(self._folder / DOCKERFILE)
         self._compose = files.read_script(self._folder / COMPOSE_FILE)
-        self._paths = list(files.walk(self._folder))
+        # Many tasks keep the Dockerfile that their prebuilt image was made from.
+        is_unused = definition.table.docker_image and self._dockerfile and not self._compose
+        self._paths = [] if is_unused else list(files.walk(self._folder))
         self._sources = copied_names(self._dockerfile)
         rules = files.read_script(self._folder / ".dockerignore")
         self._ignored = files.ignore_spec(rules.splitlines()) if rules else None
@@ -47,13 +49,11 @@ class BuildContext:
 
     def lacking_execute_bit(self) -> list[Path]:
         """List the scripts that will not be executable in the container, as far as is sure."""
-        if scripts.SETS_MODES.search(self._dockerfile) or self._compose:
-            return []
-        shell_scripts = (path for path in self._paths if path.suffix == ".sh" and path.is_file())
         return [
             path
-            for path in shell_scripts
-            if self._is_used(path) and not scripts.is_executable(path)
+            for path in (() if self._compose else self.used_files())
+            if path.suffix == ".sh"
+            and not (scripts.is_executable(path) or scripts.may_set_mode(self._dockerfile, path))
         ]
 
     def _is_used(self, path: Path) -> bool:
@@ -87,16 +87,12 @@ class BuildContext:
     def _damaged_scripts(self) -> Iterator[Problem]:
         """Report scripts with CRLF that a build or a container's start would run."""
         for folder, runner, text, commands in self._runners():
-            if scripts.STRIPS_CR.search(text):
-                continue
             run = {posixpath.basename(call.path) for call in scripts.calls(commands, ".")}
             run |= {command.call[0] for command in commands}
             for path in self._paths:
-                is_run = (
-                    path.name in run and path.is_relative_to(folder) and scripts.is_script(path)
-                )
-                if is_run and self._is_used(path) and (problem := scripts.unrunnable(path, runner)):
-                    yield problem
+                is_run = path.name in run and path.is_relative_to(folder) and self._is_used(path)
+                if is_run and scripts.is_script(path):
+                    yield from filter(None, [scripts.unrunnable(path, runner, text)])
 
     def _runners(self) -> Iterator[tuple[Path, str, str, list[shell.Command]]]:
         """Yield each folder with a name for what runs its scripts, that text, and its commands."""

@@ -141,9 +141,8 @@ class FileChecks:
             yield from self._context_scripts(upload, step)
 
     def _bundled_tests(self, folder: Path) -> Iterator[Problem]:
-        """Check the helpers of a verifier's own image, unless its build may mend them."""
-        dockerfile = files.read_script(folder / DOCKERFILE)
-        if dockerfile and not scripts.STRIPS_CR.search(dockerfile):
+        """Check the helpers of a verifier's own image, taking it to hold the folder as /tests."""
+        if dockerfile := files.read_script(folder / DOCKERFILE):
             paths = (path for path in files.walk(folder) if not path.is_symlink())
             sources = {path.relative_to(folder).as_posix(): path for path in paths}
             yield from self._upload(Upload("/tests", TEST_SCRIPT, sources, dockerfile))
@@ -180,16 +179,18 @@ class FileChecks:
             return
         text = files.read_script(upload.script)
         solution = "".join(map(files.read_script, self.uploads([step.solution]).values()))
-        if scripts.SETS_MODES.search(text + solution):
-            return
         calls = scripts.calls(shell.parse(text), upload.target)
         direct = (call.path for call in calls if call.is_direct)
         run = {posixpath.basename(path) for path in direct if not path.startswith(upload.target)}
         for path in BuildContext(self.environment).lacking_execute_bit() if run else ():
             # A solution that names the script more often than it runs it may put it right.
             is_untouched = solution.count(path.name) == (upload.entry == SOLVE_SCRIPT)
-            if path.name in run and is_untouched:
-                yield from filter(None, [scripts.unrunnable(path, upload.entry, directly=True)])
+            if (
+                path.name in run
+                and is_untouched
+                and not scripts.may_set_mode(text + solution, path)
+            ):
+                yield from filter(None, [scripts.unrunnable(path, upload.entry, "", directly=True)])
 
     def _line_endings(self, paths: Iterable[Path]) -> Iterator[Problem]:
         if witness := self._checkout_witness:

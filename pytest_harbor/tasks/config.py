@@ -1,4 +1,4 @@
-"""The tables of `task.toml`."""
+"""Defines the tables of `task.toml`."""
 
 import re
 import unicodedata
@@ -157,7 +157,7 @@ class NetworkTable(Table):
 
     @property
     def network(self) -> NetworkPolicy | None:
-        """The policy that this table states, if it states one."""
+        """Return the policy that this table states, if it states one."""
         if self.network_mode is None:
             return None
         return NetworkPolicy(self.network_mode, tuple(self.allowed_hosts or ()))

@@ -109,7 +109,7 @@ def path_hash(path: Path) -> str:
 
 
 def tree_hash(folder: Path) -> str:
-    """Hash every name, content, link and execute bit below `folder`, as a build sees them."""
+    """Hash every name, content, link and mode below `folder`, as a build sees them."""
     digest = hashlib.sha256()
     for path in walk(folder):
         digest.update(os.fsencode(f"{path.relative_to(folder)}\0{state(path)}\0"))
@@ -120,9 +120,9 @@ def state(path: Path) -> str:
     """Describe a file, link or folder by all about it that reaches a container."""
     if path.is_symlink():
         return f"link {os.readlink(path)}"
-    if path.is_file():
-        return f"file {path.stat().st_mode & 0o111} {file_hash(path)}"
-    return "folder"
+    # Write bits are left out, since they differ between two checkouts with the usual umasks.
+    mode = path.stat().st_mode & 0o555
+    return f"file {mode} {file_hash(path)}" if path.is_file() else f"folder {mode}"
 
 
 def stream_hash(stream: IO[bytes]) -> str:

@@ -1,4 +1,4 @@
-"""Harbor's job file, as far as it can be honoured."""
+"""Reads Harbor's job file, as far as it can be honoured."""
 # ruff: noqa: RUF012  (pydantic copies defaults)
 
 import json
@@ -21,7 +21,7 @@ Count = Annotated[int, Field(ge=1)]
 class _Section(Table):
     model_config = ConfigDict(protected_namespaces=())
 
-    #: Keys that are not honoured, with the values at which they ask for nothing.
+    #: These keys are not honoured. At these values, they ask for nothing.
     harmless: ClassVar[dict[str, tuple[object, ...]]] = {}
 
     @model_validator(mode="before")
@@ -167,7 +167,7 @@ class JobFile(_Section):
 
 class _Loader(yaml.SafeLoader):
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        """Here a table is as it was written, before others are merged into it."""
+        """Check a table as it was written, before others are merged into it."""
         table = super().compose_mapping_node(anchor)
         pairs = [(key.value, node) for key, node in table.value if isinstance(key, yaml.ScalarNode)]
         _refuse_repeats([key for key, _ in pairs if key != "<<"])
@@ -189,7 +189,7 @@ def _refuse_repeats(keys: list[str]) -> None:
 
 
 def _without_orchestrator(content: Any) -> Any:
-    """Older files keep some of the top-level keys there."""
+    """Lift the keys that older files keep in `orchestrator` to the top level."""
     if not (isinstance(content, dict) and isinstance(content.get("orchestrator"), dict)):
         return content
     rest = dict(content["orchestrator"])

@@ -119,6 +119,7 @@ class Links:
         if target.is_dir() and (not is_of_a_task or (for_agent and "steps" in target.parts[-2:])):
             way += (target / name for name, _ in walk_tree(target))
         own = {real(folder) for folder in self._grading_folders}
+        way += (folder for folder in own if folder.is_relative_to(target) and folder.exists())
         for path in way:
             if path.name.startswith(".") and path.name not in _HARMLESS:
                 return f"the hidden {path}"

@@ -1,4 +1,4 @@
-"""What a container may reach."""
+"""Describes what a container may reach."""
 
 import ipaddress
 import re
@@ -15,11 +15,11 @@ _NAME = re.compile(rf"(\*\.)?{_LABEL}(\.{_LABEL})*")
 @dataclass(frozen=True)
 class NetworkPolicy:
     mode: NetworkMode = "public"
-    #: Names, `*.suffix`, addresses and CIDRs, as `allowed_host` returns them.
+    #: These are names, `*.suffix`, addresses and CIDRs, as `allowed_host` returns them.
     allowed_hosts: tuple[str, ...] = ()
 
     def allowing(self, hosts: Iterable[str]) -> "NetworkPolicy":
-        """This policy, opened for `hosts` and nothing else."""
+        """Return this policy, opened for `hosts` and nothing else."""
         allowed = tuple(dict.fromkeys([*self.allowed_hosts, *hosts]))
         if self.mode == "public" or not allowed:
             return self
@@ -27,7 +27,7 @@ class NetworkPolicy:
 
 
 def allowed_host(entry: str) -> str:
-    """The canonical form of an allowlist entry."""
+    """Return the canonical form of an allowlist entry."""
     host = entry.strip().lower().removesuffix(".")
     if _NAME.fullmatch(host) and not host.rpartition(".")[2].isdigit():
         return host

@@ -17,7 +17,7 @@ ignore = ["shared-verifier"]
 
 
 def create_task(folder: Path, *, separate_verifier: bool, steps: int | None) -> list[Path]:
-    """Returns the files that it wrote."""
+    """Write the task, and return the files that it consists of."""
     if "[" in str(folder) or "::" in str(folder):
         raise ConfigError(
             f"pytest cannot be given {folder}, since it reads [ and :: as part of a test's name;"

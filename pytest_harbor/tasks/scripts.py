@@ -13,16 +13,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_harbor import limits
-from pytest_harbor.errors import TaskError
 from pytest_harbor.tasks import files, shell
 from pytest_harbor.tasks.problems import Problem, file_problem
 
 _SHELLS = ("bash", "sh", "dash", "source", ".")
 _OWN_FOLDER = re.compile(r"\$\((cd )?(\$\()?(dirname|realpath) .*\)|\$\{(0|BASH_SOURCE\S*)%/\*\}")
 _SPAWNED = re.compile(r"""\b(?:run|call|check_\w+|Popen|system)\(\s*\[?\s*["'](/[\w./-]+)""")
-#: A script or Dockerfile that says one of these mends line endings itself.
-STRIPS_CR = re.compile(r"dos2unix|fromdos|\\r|\\015")
-SETS_MODES = re.compile(r"chmod|\binstall\s+-")
+_STRIPS_CR = re.compile(r"dos2unix|fromdos|\\r|\\015")
+_SETS_MODE = re.compile(r"chmod|\binstall\s+-\w*m\s*\d")
+#: A line with one of these may reach a file without naming it.
+_MANY_FILES = re.compile(r"\*|\$[\w{(]|\{\}|xargs| -R|--chmod")
 #: No program that reads these cares how their lines end.
 _INDIFFERENT = re.compile(
     r"\.(docker|git|harbor)ignore|\.gitattributes|README(\.md)?|requirements[\w-]*\.txt"
@@ -42,11 +42,6 @@ def is_script(path: Path) -> bool:
 
 def is_executable(path: Path) -> bool:
     return bool(path.stat().st_mode & 0o100)
-
-
-def refuse_utf16(script: Path) -> None:
-    if problem := _utf16(script):
-        raise TaskError(problem)
 
 
 def repair(content: bytes) -> bytes:
@@ -92,11 +87,21 @@ def crlf_problem(candidates: Iterable[Path], witness: Path, *, fatal: bool) -> I
         yield Problem(found[0], message, fatal=fatal, file_is_subject=True)
 
 
-def unrunnable(script: Path, runner: str, *, directly: bool = False) -> Problem | None:
-    """Say why a script that we do not repair would fail when `runner` runs it, if it would."""
-    if directly and not is_executable(script):
+def may_set_mode(code: str, script: Path) -> bool:
+    """Tell whether a script's or a Dockerfile's `code` may make `script` executable."""
+    return _may_mend(_SETS_MODE, code, script)
+
+
+def unrunnable(script: Path, runner: str, code: str, *, directly: bool = False) -> Problem | None:
+    """Say why a script that we do not repair would fail when `runner` runs it, if it would.
+
+    `code` is all that may have run before, and mended it.
+    """
+    if directly and not (is_executable(script) or may_set_mode(code, script)):
         fix = "run `chmod +x` on it, or call it through its interpreter"
         return file_problem(script, f"is not executable, and {runner} runs it; {fix}")
+    if _may_mend(_STRIPS_CR, code, script):
+        return None
     if has_crlf(script):
         return file_problem(script, f"has CRLF line endings, and {runner} runs it; {_LF_FIX}")
     if _start(script).startswith(codecs.BOM_UTF8):
@@ -145,7 +150,7 @@ class Upload:
     target: str
     entry: str
     sources: Mapping[str, Path]
-    #: Code that has run before, and may have set execute bits.
+    #: Code that has run before, and may have mended its files.
     prelude: str = ""
 
     @property
@@ -173,27 +178,32 @@ class Upload:
         while pending:
             runner = pending.pop(0)
             text = files.read_script(self.sources[runner])
-            code += text
+            code += f"\n{text}"
             for call in self._calls(runner, text):
                 name = call.path.removeprefix(f"{self.target}/") if self.target else call.path
                 if name not in self.sources or not self.sources[name].is_file():
                     continue
-                directly = call.is_direct and not SETS_MODES.search(code)
-                problem = unrunnable(self.sources[name], runner, directly=directly)
-                if name != self.entry and problem and (directly or not STRIPS_CR.search(code)):
+                problem = unrunnable(self.sources[name], runner, code, directly=call.is_direct)
+                if problem and name != self.entry:
                     yield problem
                 if name not in seen and (name.endswith(".sh") or not call.is_direct):
                     seen.add(name)
                     pending.append(name)
 
     def _calls(self, runner: str, text: str) -> Iterator[Call]:
+        found: Iterator[Call]
         if runner.endswith(".py"):
             found = (Call(path, is_direct=True) for path in _SPAWNED.findall(text))
         else:
             folder = posixpath.dirname(posixpath.join(self.target, runner)) or "."
-            found = (call for call in calls(shell.parse(text), folder))
+            found = calls(shell.parse(text), folder)
         # Elsewhere, a relative path names a file of the agent's.
         return (call for call in found if call.path.startswith(self.target))
+
+
+def _may_mend(action: re.Pattern[str], code: str, script: Path) -> bool:
+    lines = filter(action.search, code.replace("\\\n", " ").splitlines())
+    return any(script.name in line or _MANY_FILES.search(line) for line in lines)
 
 
 def _utf16(script: Path) -> Problem | None:

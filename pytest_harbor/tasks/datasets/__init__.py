@@ -1,1 +1,1 @@
-"""Tasks that live in git repositories."""
+"""Fetches tasks that live in git repositories."""

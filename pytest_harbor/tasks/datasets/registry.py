@@ -1,4 +1,4 @@
-"""Harbor's `registry.json`: a list of named, versioned datasets."""
+"""Reads Harbor's `registry.json`: a list of named, versioned datasets."""
 
 import re
 from pathlib import Path
@@ -30,7 +30,7 @@ class Listing(BaseModel):
 
 
 def look_up(registry: str, name: str, version: str | None, base: Path) -> Listing:
-    """`registry` is a URL, or a path from `base`. With no version: `head`, else the highest."""
+    """Find a dataset in a URL or a path from `base`. By default take `head`, else the highest."""
     is_remote = bool(re.match(r"https?://", registry))
     shown = _without_secrets(registry)
     try:
@@ -57,7 +57,7 @@ def look_up(registry: str, name: str, version: str | None, base: Path) -> Listin
 
 
 def _without_secrets(text: str) -> str:
-    """A URL's query often holds a token or a signature."""
+    """Hide a URL's query, which often holds a token or a signature."""
     return re.sub(r"\?\S+", "", without_credentials(text))
 
 

@@ -1,4 +1,4 @@
-"""From where the user says that tasks are, to their folders on this machine."""
+"""Turns the places where the user says that tasks are into folders on this machine."""
 
 import fnmatch
 import os
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_harbor.errors import ConfigError
+from pytest_harbor.paths import resolves_inside
 from pytest_harbor.tasks.datasets import checkouts, registry
 from pytest_harbor.tasks.datasets.checkouts import repository_name, without_credentials
 from pytest_harbor.tasks.discovery import is_task
@@ -24,7 +25,7 @@ _NAMED = re.compile(r"(?P<name>[^/@#:]+)(@(?P<version>[^@]+))?")
 
 @dataclass(frozen=True)
 class Source:
-    """A repository (`url`), a registry's entry (`name`), or else a folder (`path`)."""
+    """Names a repository (`url`), a registry's entry (`name`), or else a folder (`path`)."""
 
     url: str | None = None
     ref: str | None = None
@@ -51,16 +52,16 @@ class Source:
 
 @dataclass(frozen=True)
 class Dataset:
-    #: The same on every machine and for every version. None for a folder of the user's.
+    #: This is the same on every machine and for every version, and None for a local folder.
     label: str | None
-    #: What exactly was fetched.
+    #: This says what exactly was fetched.
     origin: str
-    #: By their path within the dataset.
+    #: The tasks are keyed by their path within the dataset.
     tasks: dict[str, Path]
 
 
 def fetch(source: Source, base: Path) -> Dataset:
-    """Relative paths start at `base`."""
+    """Fetch the tasks of `source` that its filters let through. Relative paths start at `base`."""
     if source.name:
         found = _listed(source.name, source, base)
     elif source.url:
@@ -85,7 +86,7 @@ def fetch(source: Source, base: Path) -> Dataset:
 
 
 def _matches(dataset: Dataset, patterns: Sequence[str]) -> dict[str, list[str]]:
-    """For each pattern, the keys of the tasks whose folder or package has such a name."""
+    """Map each pattern to the keys of the tasks whose folder or package has such a name."""
     if not patterns:
         return {}
     by_name = defaultdict(list)
@@ -146,7 +147,7 @@ def _listed(name: str, source: Source, base: Path) -> Dataset:
 
 
 def _by_name(folders: list[Path], origin: str) -> dict[str, Path]:
-    """Folders that share a name go by their parent's as well."""
+    """Key the folders by name. Those that share one go by their parent's as well."""
     uses = Counter(folder.name for folder in set(folders))
     tasks: dict[str, Path] = {}
     for folder in folders:
@@ -166,7 +167,7 @@ def _tasks_in(folder: Path, *, follow_links: bool = False) -> Iterator[Path]:
 
 
 def _gaps_in(folder: Path) -> Iterator[Path]:
-    """Where tasks could be that a checkout does not hold. Only a submodule is an empty folder."""
+    """Yield the places whose tasks a checkout may lack. Only a submodule is an empty folder."""
     if is_task(folder) or not folder.is_dir():
         return
     for child in sorted(folder.iterdir()):
@@ -190,6 +191,6 @@ def _normal(path: str) -> str:
 
 
 def _inside(root: Path, path: str, origin: str) -> Path:
-    if not (root / path).resolve().is_relative_to(root.resolve()):
+    if not resolves_inside(root / path, root):
         raise ConfigError(f"in the dataset {origin}, {path} links out of the repository")
     return root / path

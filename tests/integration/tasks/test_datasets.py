@@ -252,6 +252,17 @@ def test_a_wrong_source_is_named(project, repo, registry, text, message):
         names(text.replace("URL", repo.url), project.path, "registry.json")
 
 
+def test_a_part_of_a_repository_comes_with_what_its_tasks_link_to(project, repo):
+    repo.add("set/one", "lib/base")
+    shutil.rmtree(repo.path / "set/one/environment")
+    (repo.path / "set/one/environment").symlink_to("../../lib/base/environment")
+    repo.commit()
+
+    (folder,) = fetch(Source.parse(f"{repo.url}#set"), project.path).tasks.values()
+
+    assert list(Task.load(folder).problems()) == []
+
+
 def test_a_name_without_a_registry_is_a_usage_error(project):
     result = project.run("--harbor-dataset=greet@1")
     assert result.ret == pytest.ExitCode.USAGE_ERROR

@@ -2,19 +2,10 @@
 
 import pytest
 
-from cases import SOLVE, TEST, passes_if
+from cases import TEST, passes_if
 from pytest_harbor.agents.context import AgentContext
 from pytest_harbor.errors import ConfigError
 from pytest_harbor.tasks.job_file import JobFile
-
-
-@pytest.mark.parametrize("name", [TEST, SOLVE])
-def test_a_script_in_utf16_is_refused(project, name):
-    script = project.task() / name
-    script.write_text(script.read_text(), encoding="utf-16")
-    run = project.run()
-    run.assert_outcomes(errors=1)
-    run.stdout.fnmatch_lines([f"*{name} is UTF-16 text; save it as UTF-8*"])
 
 
 def test_a_variants_file_goes_into_the_folder_that_it_names(project):

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from cases import DOCKERFILE, NO_SINGLE_STEP, SAY_HELLO, SOLVE, TEST, TOML, bash, dockerfile
+from cases import NO_SINGLE_STEP, SAY_HELLO, SOLVE, TEST, TOML, bash, dockerfile
 
 
 def rewards(content):
@@ -224,27 +224,3 @@ def test_separate_verifiers_from_each_source(project):
         "no-tests-in-image": "error",
     }
     run.stdout.fnmatch_lines(["*own image has no /tests/test.sh*"])
-
-
-def test_files_as_people_save_them(project):
-    def windows(text):
-        return "\ufeff" + text.replace("\n", "\r\n")
-
-    files = {
-        "instruction.md": windows("<!-- canary 1 -->\n\nSay hello.\n"),
-        DOCKERFILE: windows(dockerfile("COPY start.sh /", 'ENTRYPOINT ["/start.sh"]')),
-        "environment/start.sh": windows('#!/bin/sh\necho hello > /word\nexec "$@"\n'),
-        SOLVE: windows("/solution/lib/copy.sh\n"),
-        "solution/lib/copy.sh": windows(bash("until cp /word out.txt; do sleep 0.1; done")),
-        "tests/data.csv": "a\r\nb\r\n",
-        TEST: windows(
-            bash(
-                "grep -qx hello out.txt && [ $(wc -c < /tests/data.csv) = 6 ]",
-                "echo $((! $?)) > /logs/verifier/reward.txt",
-            )
-        ),
-    }
-    project.task("hello (1)", files, modes=dict.fromkeys(files, 0o600))
-
-    project.run().assert_outcomes(passed=1)
-    assert (project.trial / "instruction.md").read_text() == "Say hello.\n"

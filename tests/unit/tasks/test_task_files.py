@@ -191,6 +191,7 @@ def test_damage_that_we_do_not_repair_is_refused_with_its_cause(tmp_path, files,
         ("/tests/h.sh", True),
         ('HERE="$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)"; "$HERE/h.sh"', True),
         ("cd /tests && if ./h.sh; then :; fi", True),
+        ("apt-get install -y jq; chmod +x /app/a\n/tests/h.sh", True),
         ("bash /tests/h.sh", False),
         ("chmod +x /tests/*.sh; /tests/h.sh", False),
         ("cmp /app/h.sh /tests/h.sh", False),
@@ -215,6 +216,8 @@ def test_a_zip_file_is_told_from_a_task_about_execute_bits(tmp_path, solve, is_r
     "files",
     [
         WINDOWS | {"tests/test_a.py": "pass\r\n", "environment/unused.txt": "a\r\n"},
+        {TOML: PREBUILT[TOML], DOCKERFILE: dockerfile("COPY a.sh /", "RUN sh /a.sh")}
+        | {"environment/a.sh": CRLF_SCRIPT},
         {"tests/fixture.sh": CRLF_SCRIPT, "tests/expected.txt": "a\r\n"},
         {TEST: bash("dos2unix /tests/h.sh; sh /tests/h.sh"), "tests/h.sh": CRLF_SCRIPT},
         {DOCKERFILE: dockerfile("COPY a.sh /", "CMD /a.sh"), "environment/a.sh": CRLF_SCRIPT},

@@ -147,11 +147,12 @@ def test_the_content_hash_covers_a_folder_with_a_job_like_fixture(tmp_path, fold
     assert Task.load(path).content_hash != before
 
 
-def test_the_content_hash_covers_execute_bits_and_not_a_tasks_own_jobs(tmp_path):
+@pytest.mark.parametrize("mode", [0o644, 0o700])
+def test_the_content_hash_covers_modes_and_not_a_tasks_own_jobs(tmp_path, mode):
     path = write(Case("t", "format", ""), tmp_path)
     before = Task.load(path).content_hash
     for name, text in JOB.items():
         put(path / "jobs/1" / name, text)
     assert Task.load(path).content_hash == before
-    (path / TEST).chmod(0o644)
+    (path / TEST).chmod(mode)
     assert Task.load(path).content_hash != before
