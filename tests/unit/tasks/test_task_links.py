@@ -21,6 +21,7 @@ PROJECT = {
     "leaky/Dockerfile": HELLO[DOCKERFILE],
     "leaky/deep/.env": "KEY=secret",
     "jobs/1/job.log": "",
+    "jobs/1/t__1/trial.log": "",
     "jobs/1/config.json": "{}",
     "../outside/Dockerfile": HELLO[DOCKERFILE],
 }
@@ -134,7 +135,7 @@ def test_a_dataset_in_the_projects_cache_is_its_own_project(tmp_path, monkeypatc
         Task.load(outside.path, tmp_path).check()
 
 
-JOB = {"job.log": "", "config.json": "{}"}
+JOB = {"job.log": "", "config.json": "{}", "t__1/trial.log": ""}
 
 
 @pytest.mark.parametrize("folder", ["tests", "environment", "solution", "steps", "data"])
