@@ -25,8 +25,9 @@ class Secrets:
 
     def __init__(self) -> None:
         self._values: set[str] = set()
-        #: Each spelling and its mask. It is replaced and never changed, so readers need no lock.
-        self._masks: dict[bytes, bytes] = {}
+        #: This maps each spelling to a part of it that other spellings share, so that one search
+        #: can rule them all out. It is replaced and never changed, so readers need no lock.
+        self._spellings: dict[bytes, bytes] = {}
         self._lock = threading.Lock()
 
     def add(self, name: str, value: str) -> None:
@@ -38,28 +39,33 @@ class Secrets:
             return
         with self._lock:
             if value not in self._values:
-                masks = self._masks | {form: _mask_for(form) for form in _spellings(value)}
+                word = max(re.findall(rb"[A-Za-z0-9]*", _encode(value)), key=len)
+                new = {form: word if word in form else form for form in _spellings(value)}
+                parts = self._spellings | new
                 # Longest first, since one secret may hold another.
-                order = sorted(masks, key=lambda form: (-len(form), form))
-                self._masks = {form: masks[form] for form in order}
+                order = sorted(parts, key=lambda form: (-len(form), form))
+                self._spellings = {form: parts[form] for form in order}
                 self._values.add(value)
 
     def mask(self, text: str) -> str:
         return self.mask_bytes(text.encode(errors="backslashreplace")).decode(errors="replace")
 
     def mask_bytes(self, data: bytes) -> bytes:
-        for secret, mask in self._masks.items():
-            data = data.replace(secret, mask) if secret in data else data
+        spellings = self._spellings
+        found = {part for part in set(spellings.values()) if part in data}
+        for secret, part in spellings.items():
+            if part in found and secret in data:
+                data = data.replace(secret, _mask_for(secret))
         return data
 
     def mask_excerpt(self, data: bytes) -> bytes:
         """Mask a part of a longer output, which may begin or end in the middle of a secret."""
         data = self.mask_bytes(data)
-        masks = self._masks
-        first = max((_overlap(secret, data[: len(secret)]) for secret in masks), default=0)
+        forms = self._spellings
+        first = max((_overlap(secret, data[: len(secret)]) for secret in forms), default=0)
         if first >= _SHORTEST_FRAGMENT:
             data = MASK + data[first:]
-        last = max((_overlap(data[-len(secret) :], secret) for secret in masks), default=0)
+        last = max((_overlap(data[-len(secret) :], secret) for secret in forms), default=0)
         return data[:-last] + MASK if last >= _SHORTEST_FRAGMENT else data
 
     def mask_stream(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -81,7 +87,7 @@ class Secrets:
     def _first_secret_across(self, data: bytes, cut: int) -> int:
         """Return where the first secret begins that may reach past `cut`, or else `cut`."""
         first = cut
-        for secret in self._masks:
+        for secret in self._spellings:
             start = max(0, cut - len(secret) + 1)
             while (start := data.find(secret[0], start, first)) >= 0:
                 if secret.startswith(data[start : start + len(secret)]):
