@@ -16,7 +16,13 @@ from pytest_harbor.errors import ConfigError
 from pytest_harbor.results.folder import CONFIG_FILE, LOCK_FILE, RESULT_FILE, Folder, StoredTrial
 from pytest_harbor.results.model import Stored
 from pytest_harbor.results.outcome import Strategy, judge
-from pytest_harbor.results.summary import PassRule, Summary, TrialRecord
+from pytest_harbor.results.summary import (
+    PassRule,
+    ScoreRange,
+    Summary,
+    TrialRecord,
+    parse_score_range,
+)
 from pytest_harbor.results.trajectory import Trajectory
 
 
@@ -63,6 +69,18 @@ class _TaskFile(Stored):
     task: _Named = Field(default_factory=_Named)
     steps: list[_Named] = Field(default_factory=list)
     multi_step_reward_strategy: Strategy = "mean"
+    metadata: dict[str, Any] = Field(default_factory=dict)
+
+    @property
+    def score_range(self) -> ScoreRange | None:
+        """Return the range that the task declares. A malformed one declares nothing."""
+        with suppress(ConfigError):
+            match self.metadata:
+                case {"pytest-harbor": {"score_range": [low, high]}}:
+                    return parse_score_range(f"{low}..{high}", "score_range")
+                case {"pytest-harbor": {"score_range": str(text)}}:
+                    return parse_score_range(text, "score_range")
+        return None
 
 
 def read_harbor_job(path: Path) -> Summary:
@@ -130,7 +148,13 @@ def _records(trials: list[tuple[_Setup, Folder | None]]) -> list[TrialRecord]:
 
 
 def _record(setup: _Setup, folder: Folder | None, task_file: _TaskFile) -> TrialRecord:
-    planned = TrialRecord(task="", agent="", number=0, task_digest=setup.task.digest)
+    planned = TrialRecord(
+        task="",
+        agent="",
+        number=0,
+        task_digest=setup.task.digest,
+        score_range=task_file.score_range,
+    )
     if folder is None:
         return planned
     stored = StoredTrial(folder)

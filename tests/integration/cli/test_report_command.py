@@ -116,6 +116,16 @@ def test_harbors_score_needs_a_range_too():
     assert report("job", "--gate=mean==80", "--score-range=0..100").exit_code == 0
 
 
+@pytest.mark.parametrize(
+    ("stated", "score"), [("[0, 100]", 80), ('"0..100"', 80), ("[9, 0]", "error")]
+)
+def test_harbors_trial_has_the_range_that_its_task_declares(stated, score):
+    put("t/task.toml", f"[metadata.pytest-harbor]\nscore_range = {stated}")
+    harbor_job([lock()])
+    harbor_trial("1", lock(), verifier_result={"rewards": {"reward": 80}})
+    assert scores(load_summary(Path("job"))) == [score]
+
+
 def test_a_killed_job_is_rebuilt_from_its_plan():
     plan = job({"t": [{"folder": name} for name in ("done", "cut", "waiting")]})
     done = job({"t": [1]}).trials[0].model_dump()
