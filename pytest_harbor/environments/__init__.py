@@ -1,1 +1,1 @@
-"""Containers for trials: the `Environment` interface and its providers."""
+"""Defines the `Environment` interface, and provides containers for trials through it."""

@@ -1,4 +1,4 @@
-"""What a provider of environments implements."""
+"""Defines what a provider of environments implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ TESTS = "/tests"
 
 
 class Environment(Container):
-    """A task's main container, with its sidecars and its network."""
+    """Runs a task's main container, with its sidecars and its network."""
 
     spec: EnvironmentSpec
     _policy: NetworkPolicy | None = None
@@ -35,7 +35,7 @@ class Environment(Container):
 
     @abstractmethod
     def stop(self) -> None:
-        """Remove everything. Safe to call twice, and after a start that failed."""
+        """Remove everything. It is safe to call twice, and after a start that failed."""
 
     @abstractmethod
     def set_network(self, policy: NetworkPolicy) -> None:
@@ -73,14 +73,14 @@ class Environment(Container):
         self.stop()
 
     def is_idle(self) -> bool:
-        """True only if it is certain, and cheap to tell, that just the first process runs."""
+        """Return True only if it is certain, and cheap to tell, that one process runs."""
         return False
 
     def ran_out_of_memory(self) -> bool:
         return False
 
     def keep(self) -> str | None:
-        """Let the environment outlive the run, and say how to enter it. None if it cannot."""
+        """Let the environment outlive the run and say how to enter it, or return None."""
         return None
 
     def attach(self, user: str | None) -> int:
@@ -91,7 +91,7 @@ class Environment(Container):
         """Raise an OutsideError if what enforces the policy has failed, and so blocks too much."""
 
     def use_policy(self, policy: NetworkPolicy) -> None:
-        """It stays until the next: a phase's processes can outlive the phase."""
+        """Apply a policy until the next, since a phase's processes can outlive the phase."""
         if policy != (self._policy or self.spec.table.network):
             self.set_network(policy)
             self._policy = policy
@@ -112,20 +112,20 @@ class Provider(ABC):
         proxies.mask_passwords()
 
     def prepare(self) -> list[str]:
-        """Lines for the header. Called once, before xdist's workers inherit `os.environ`."""
+        """Return lines for the header. It runs once, before workers inherit `os.environ`."""
         return []
 
     @abstractmethod
     def check(self) -> None:
-        """Raise ConfigError unless trials can start. Called once, before the first."""
+        """Raise ConfigError unless trials can start. It runs once, before the first."""
 
     @abstractmethod
     def create(self, spec: EnvironmentSpec) -> Environment:
-        """An environment that has not started yet. Raises if `spec` cannot be honoured."""
+        """Return an environment that has not started, or raise if `spec` cannot be honoured."""
 
     @abstractmethod
     def image_identity(self, spec: EnvironmentSpec) -> str:
-        """Changes whenever the images of `spec` would. Starts no container."""
+        """Return a string that changes whenever the images of `spec` would. Start nothing."""
 
 
 def load_provider(host: RunContext) -> Provider:

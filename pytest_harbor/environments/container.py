@@ -1,4 +1,4 @@
-"""Commands and files in one running container."""
+"""Runs commands and copies files in one running container."""
 
 import posixpath
 import shlex
@@ -43,14 +43,14 @@ class ExecResult:
 
 
 class Container(ABC):
-    """A provider supplies the abstract methods. Timeouts and safe copying are built on them."""
+    """Builds timeouts and safe copying on the abstract methods, which a provider supplies."""
 
     secrets: Secrets = SECRETS
 
     @property
     @abstractmethod
     def workdir(self) -> str:
-        """Where commands run by default."""
+        """Return the folder in which commands run by default."""
 
     @abstractmethod
     def run_command(self, command: Command, stdout: Sink, stderr: Sink) -> int:
@@ -62,7 +62,7 @@ class Container(ABC):
 
     @abstractmethod
     def get_archive(self, path: str) -> AbstractContextManager[IO[bytes]]:
-        """A tar stream whose first member is `path` itself. Raises FileNotFoundError."""
+        """Yield a tar stream whose first member is `path` itself, or raise FileNotFoundError."""
 
     def exec(
         self,
@@ -103,7 +103,7 @@ class Container(ABC):
         return self.exec(script, cwd="/", env={"BASH_ENV": ""}, user=user, timeout_sec=timeout_sec)
 
     def exec_as_root(self, script: str) -> str:
-        """The output of one of our own scripts, which is expected to succeed."""
+        """Return the output of one of our own scripts, which is expected to succeed."""
         result = self.exec_own(script, ROOT)
         if result.return_code:
             problem = result.stderr.strip()[-500:] or f"exit code {result.return_code}"
@@ -111,7 +111,7 @@ class Container(ABC):
         return result.stdout
 
     def kill_marked(self, condition: str, user: str | None) -> bool:
-        """Whether the processes that meet a condition of `processes` are now gone."""
+        """Kill the processes that meet a condition of `processes`, and tell if they are gone."""
         script = processes.kill_marked(condition)
         # Without CAP_KILL, root cannot signal the processes of `user`.
         return any(self.exec_own(script, who).return_code == 0 for who in (ROOT, user))
@@ -130,7 +130,7 @@ class Container(ABC):
         self.replace_file(target_path, content, mode)
 
     def replace_file(self, path: str, content: bytes, mode: int = 0o644) -> None:
-        """For a path of our own. It does not look first, so even a folder may be replaced."""
+        """Write to a path of our own without looking first, so even a folder may be replaced."""
         archive = Archive()
         archive.add_bytes(self.absolute(path), content, mode)
         self.upload(archive)
@@ -144,7 +144,7 @@ class Container(ABC):
         self.upload(archive)
 
     def destination(self, target: str, name: str) -> str:
-        """Where `cp` would put a file called `name`: at `target`, or in it if that is a folder."""
+        """Return where `cp` would put a file called `name`: at `target`, or in that folder."""
         if self._is_folder(target):
             target = posixpath.join(target, name)
             if self._is_folder(target):
@@ -160,11 +160,11 @@ class Container(ABC):
         self.upload(archive)
 
     def download_file(self, source_path: str, target_path: Path | str) -> None:
-        self.download(source_path, Download(Path(target_path), self.secrets))
+        self.download(source_path, Download(Path(target_path)))
 
     def download_dir(self, source_dir: str, target_dir: Path | str) -> None:
         """Merge the content of `source_dir` into `target_dir`, less links that lead out of it."""
-        self.download(source_dir, Download(Path(target_dir), self.secrets))
+        self.download(source_dir, Download(Path(target_dir)))
 
     def download(self, source: str, download: Download) -> PurePosixPath:
         """Fetch a file or folder. A link is followed inside the container, to the path returned."""
@@ -174,7 +174,7 @@ class Container(ABC):
 
     @contextmanager
     def open_file(self, path: str) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
-        """A file's header and its bytes, unmasked. There are none for a link, folder or pipe."""
+        """Yield a file's header and its unmasked bytes. A link, folder or pipe has no bytes."""
         with self._open(self.absolute(path)) as (top, archive):
             yield top, archive.extractfile(top) if top.isreg() else None
 
@@ -200,7 +200,7 @@ class Container(ABC):
         self.exec_as_root(" && ".join(steps))
 
     def _is_folder(self, path: str) -> bool:
-        """Told from the start of an archive, since a sidecar need not have a shell."""
+        """Tell it from the start of an archive, since a sidecar need not have a shell."""
         if path.endswith("/"):
             return True
         try:
@@ -235,7 +235,7 @@ class Container(ABC):
 
 
 class _Capture:
-    """The end of a command's output, so that endless output cannot fill memory."""
+    """Keeps the end of a command's output, so that endless output cannot fill memory."""
 
     def __init__(self) -> None:
         self._data = bytearray()

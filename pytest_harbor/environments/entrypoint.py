@@ -60,7 +60,7 @@ def is_ours(command_line: Sequence[str]) -> bool:
 
 
 def _with_command(words: list[str]) -> list[str]:
-    """A shell would take a command for the name of a script file, so it is given a script."""
+    """Add our command. A shell would take it for a file's name, and so is given a script."""
     # A Dockerfile's `ENTRYPOINT bash -l` is stored as `/bin/sh -c "bash -l"`.
     if words[1:-1] == ["-c"] and _shell_options(inner := words[-1].split()) == inner[1:]:
         words = inner

@@ -11,7 +11,7 @@ AGENT_MARK = 65535
 #: Marks a command as the agent's, keeping a lower soft limit that marks it for its own timeout.
 AS_AGENT = f"{{ ulimit -Hx {AGENT_MARK} || ulimit -x {AGENT_MARK}; }} 2>/dev/null; "
 
-#: Conditions for `find_marked`.
+#: This condition for `find_marked` selects the agent's processes.
 OF_AGENT = f'$hard != unlimited && $hard -le {AGENT_MARK} && $hard != "$own_hard"'
 
 
@@ -24,7 +24,7 @@ def of_command(mark: int) -> str:
 
 
 def find_marked(condition: str) -> str:
-    """Bash that defines `find_marked`, which fills the array `marked` with living processes."""
+    """Return bash whose `find_marked` fills the array `marked` with living processes."""
     return f"""
 own_hard=$(ulimit -Hx) own_cgroup=$(</proc/self/cgroup)
 find_marked() {{
@@ -40,7 +40,7 @@ find_marked() {{
 
 
 def kill_marked(condition: str) -> str:
-    """Bash that kills the marked processes, and fails if one survives."""
+    """Return bash that kills the marked processes, and fails if one survives."""
     # With everything else stopped, nothing can fork its way past the search. That is done only
     # in a PID namespace of our own, where "everything" is this container.
     return f"""{find_marked(condition)}

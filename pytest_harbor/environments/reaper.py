@@ -19,7 +19,7 @@ left=$(awk '$1 == "+" { up[$2] } $1 == "-" { delete up[$2] } END { for (n in up)
 _SWEEP_PAUSES_SEC = (0, 2, 5, 10)
 SWEEP_SEC = sum(_SWEEP_PAUSES_SEC)
 #: The reaper waits this long for an engine that is down.
-PATIENCE_SEC = 3600
+GIVE_UP_SEC = 3600
 # A line means that the program has ended by itself.
 _END_GROUP = 'read -r line || kill -s KILL -- "-$0"'
 
@@ -56,7 +56,7 @@ def left_behind(name: str, error: EngineError, command: str) -> str:
     """Return the line that tells the user of an environment that could not be removed."""
     return (
         f"{name} could not be removed ({error}). That is tried again for"
-        f" {PATIENCE_SEC // 60} minutes after the run. To remove it yourself: {command}"
+        f" {GIVE_UP_SEC // 60} minutes after the run. To remove it yourself: {command}"
     )
 
 
@@ -91,7 +91,7 @@ def sweep(environments: list[str], remove: Callable[[str], None]) -> None:
             return True
         return False
 
-    give_up = time.monotonic() + PATIENCE_SEC
+    give_up = time.monotonic() + GIVE_UP_SEC
     # More than once, since a request that makes something may still be under way.
     for pause in _SWEEP_PAUSES_SEC:
         time.sleep(pause)

@@ -1,4 +1,4 @@
-"""What a provider is asked to start."""
+"""Describes what a provider is asked to start."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -17,17 +17,17 @@ from pytest_harbor.tasks.task import Task
 @dataclass(frozen=True)
 class EnvironmentSpec:
     task: Task
-    #: The build context: `environment/`, or `tests/` for a verifier's own image.
+    #: This is the build context: `environment/`, or `tests/` for a verifier's own image.
     folder: Path
-    #: With the run's overrides applied. A limit of None or 0 is no limit.
+    #: The run's overrides are applied. A limit of None or 0 is no limit.
     table: EnvironmentTable
-    #: `table.env` with its templates filled in.
+    #: This is `table.env` with its templates filled in.
     env: dict[str, str]
-    #: Every policy that `set_network` may be given, `table.network` among them.
+    #: `set_network` may be given any of these, `table.network` among them.
     policies: frozenset[NetworkPolicy]
     start_timeout_sec: float
     bundles_tests: bool
-    #: What the agent will `install`, for a provider that can mount it instead.
+    #: The agent will `install` these. A provider may mount them instead.
     tools: tuple[Tool, ...] = ()
 
     @classmethod
@@ -53,7 +53,7 @@ class EnvironmentSpec:
         )
 
     def missing_user(self, user: str) -> ContainerDiedError:
-        """For a provider to raise when a command's user or group is not in the container."""
+        """Return the error for when a command's user or group is not in the container."""
         uses = {
             "[agent].user": [step.agent_user for step in self.task.steps],
             "[verifier].user": [step.verifier.user for step in self.task.steps],
@@ -72,12 +72,12 @@ class EnvironmentSpec:
 
     @property
     def dockerfile(self) -> Path | None:
-        """None where a prebuilt image, or the compose file alone, defines the container."""
+        """Return the Dockerfile, unless a prebuilt image or the compose file stands for it."""
         path = self.folder / DOCKERFILE
         return path if path.is_file() and not self.table.docker_image else None
 
     @property
     def has_loose_files(self) -> bool:
-        """Whether `folder` builds nothing, and is meant for the working directory."""
+        """Tell whether `folder` builds nothing, and is meant for the working directory."""
         builds = (self.folder / DOCKERFILE).is_file() or self.compose_file
         return self.folder.is_dir() and not builds and not self.bundles_tests

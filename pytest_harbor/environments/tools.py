@@ -1,4 +1,4 @@
-"""Programs that an agent brings into any container, without a package manager."""
+"""Brings an agent's programs into any container, without a package manager."""
 
 import shutil
 import time
@@ -22,9 +22,9 @@ def cache_folder() -> Path:
 
 @dataclass(frozen=True)
 class Tool:
-    """One version of a self-contained program, which has a build for each platform."""
+    """Describes one version of a self-contained program, which has a build for each platform."""
 
-    #: With the version: the builds of one name never change.
+    #: The name holds the version: the builds of one name never change.
     name: str
     #: Names the build that runs on `x64` or `arm64`, with `glibc` or `musl`.
     build_for: Callable[[str, str], str] = field(compare=False)
@@ -33,7 +33,7 @@ class Tool:
 
     @property
     def folder(self) -> str:
-        """In a container, with a subfolder for each build."""
+        """Return the tool's folder in a container, which has a subfolder for each build."""
         return f"/installed-agent/{self.name}"
 
     @property
@@ -41,7 +41,7 @@ class Tool:
         return cache_folder() / self.name
 
     def look_in(self, container: Container) -> tuple[str, bool]:
-        """The build that the container needs, and whether it has it already."""
+        """Return the build that the container needs, and whether it has it already."""
         listing = f"cd {self.folder} 2>/dev/null && echo *; true"
         machine, libc, *present = container.exec_as_root(f"{_PROBE}; {listing}").split()
         if machine not in _PROCESSORS:
@@ -53,7 +53,7 @@ class Tool:
         return build, build in present
 
     def on_host(self, build: str) -> Path:
-        """The files of a build. One process fetches them, and the others wait."""
+        """Return the folder of a build. One process fetches them, and the others wait."""
         folder, scratch = self.cache / build, self.cache / f"{build}.partial"
         with lock(self.cache / f"{build}.lock"), writing():
             if not folder.exists():

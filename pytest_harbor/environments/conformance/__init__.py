@@ -1,4 +1,4 @@
-"""What every provider must do, as plain functions that take a `Rig` and assert.
+"""Checks what every provider must do, in plain functions that take a `Rig` and assert.
 
 A provider that accepts network policies needs the rig's `own_address`, and `NETWORK_CHECKS` too.
 """

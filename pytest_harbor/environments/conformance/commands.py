@@ -1,4 +1,4 @@
-"""Checks of `exec`."""
+"""Checks how a provider runs commands."""
 
 from pytest_harbor.environments import processes
 from pytest_harbor.environments.conformance.rig import Rig, output, raises

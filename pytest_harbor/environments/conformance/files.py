@@ -1,4 +1,4 @@
-"""Checks of uploads and downloads."""
+"""Checks uploads and downloads."""
 
 from pytest_harbor.environments.conformance.rig import SECRET, Rig, output, raises
 

@@ -1,4 +1,4 @@
-"""Checks of starting and stopping."""
+"""Checks how environments start and stop."""
 
 from pytest_harbor.environments.conformance.rig import Rig, output, raises
 from pytest_harbor.errors import BuildError, TaskError, TrialError

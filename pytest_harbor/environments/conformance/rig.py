@@ -46,14 +46,14 @@ class Rig(ExitStack):
 
     @cached_property
     def env(self) -> Environment:
-        """Shared by the checks that leave it usable."""
+        """Start the environment that is shared by the checks that leave it usable."""
         dockerfile = "ENV FROM_IMAGE=image\nWORKDIR /app\nRUN useradd -u 1234 guest"
         return self.start(self.spec('env = { FROM_TASK = "a $b" }', dockerfile))
 
     def spec(
         self, table: str = "", dockerfile: str | None = None, *policies: NetworkPolicy
     ) -> EnvironmentSpec:
-        """`table` continues [environment], `dockerfile` a FROM line. Without it, none is built."""
+        """Write a task. `table` continues [environment], and `dockerfile` a FROM line."""
         folder = self.scratch() / "conformance"
         (folder / "environment").mkdir(parents=True)
         if dockerfile is None:
@@ -74,11 +74,11 @@ class Rig(ExitStack):
         return env
 
     def scratch(self) -> Path:
-        """A new folder on the host."""
+        """Make a new folder on the host."""
         return Path(tempfile.mkdtemp(dir=self._folder))
 
     def remote(self) -> str:
-        """A new path in a container. It does not exist yet."""
+        """Return a path in a container that does not exist yet."""
         return f"/tmp/{uuid.uuid4().hex[:12]}"
 
 

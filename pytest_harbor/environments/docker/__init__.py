@@ -1,1 +1,1 @@
-"""The provider for Docker's engine API."""
+"""Provides environments through Docker's engine API."""

@@ -81,7 +81,7 @@ class Execution:
 
 
 def _frames(stream: IO[bytes]) -> Iterator[tuple[int, bytes]]:
-    """The engine sends stdout and stderr on one stream, each piece behind a header."""
+    """Yield the pieces of stdout and stderr, which come on one stream, each behind a header."""
     while header := stream.read(_FRAME_HEADER.size):
         if len(header) < _FRAME_HEADER.size:
             raise EngineError(DROPPED)

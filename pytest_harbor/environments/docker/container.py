@@ -1,4 +1,4 @@
-"""One container, through the engine's API."""
+"""Runs commands and copies files in one container, through the engine's API."""
 
 import re
 import shlex
@@ -31,7 +31,7 @@ _DOWNLOAD_SILENCE_SEC = 120
 class DockerContainer(Container):
     def __init__(self, engine: Engine, name: str, shell: str = "sh") -> None:
         self.engine = engine
-        #: As `docker exec` takes it.
+        #: `docker exec` takes this name.
         self.name = name
         self._shell = shell
 
@@ -41,7 +41,7 @@ class DockerContainer(Container):
 
     @cached_property
     def definition(self) -> dict[str, Any]:
-        """The parts of `inspect` that never change."""
+        """Return the parts of `inspect` that never change."""
         return self.inspect()
 
     @cached_property

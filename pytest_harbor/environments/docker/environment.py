@@ -1,4 +1,4 @@
-"""An environment of one container, which needs no compose project and no network of its own."""
+"""Runs an environment of one container, with no compose project and no network of its own."""
 
 import shlex
 import subprocess

@@ -1,4 +1,4 @@
-"""The bridge networks that keep trials apart."""
+"""Makes the bridge networks that keep trials apart."""
 
 import random
 from collections.abc import Callable
@@ -30,7 +30,7 @@ class Networks:
         self._shared_name = SHARED
 
     def shared(self) -> str:
-        """The one lasting network, on which containers reach the world but not each other."""
+        """Return the lasting network on which containers reach the world but not each other."""
         # Looked up each time, since `docker network prune` removes it between trials.
         if found := self._find(self._shared_name):
             return str(found["Id"])
@@ -64,7 +64,7 @@ class Networks:
     def create(
         self, name: str, pools: list[IPAMPool], options: dict[str, str], **request: Any
     ) -> bool:
-        """False if the addresses are taken. The engine decides, so workers need no lock."""
+        """Return False if the addresses are taken. The engine decides, so no lock is needed."""
         ipam = IPAMConfig(pool_configs=pools)
         with engine_faults():
             try:
@@ -79,12 +79,12 @@ class Networks:
 
     @cached_property
     def _options(self) -> dict[str, str]:
-        """An MTU that is set on the daemon reaches only its default bridge."""
+        """Copy the daemon's MTU, which otherwise reaches only its default bridge."""
         default = self._find("bridge") or {}
         return {key: value for key, value in (default.get("Options") or {}).items() if key == MTU}
 
     def _find(self, name: str) -> dict[str, Any] | None:
-        """Engines before 25 can make two networks of one name, so all pick the same."""
+        """Find a network. Engines before 25 can make two of one name, so all pick the same."""
         with engine_faults():
             found = [each for each in self._engine.api.networks([name]) if each["Name"] == name]
         return min(found, key=lambda each: each["Id"], default=None)

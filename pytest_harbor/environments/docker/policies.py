@@ -73,7 +73,7 @@ class Guard(DockerContainer):
 
 
 def _engine_name_servers(resources: Resources, image: str) -> list[str]:
-    """Only on the default bridge does the engine show a container where it sends lookups."""
+    """Find where the engine sends lookups, which it shows only on the default bridge."""
     name = f"{resources.id}-probe"
     resources.hold_namespace(name, image, {"bridge": {}}, {})
     servers = guard.name_servers(DockerContainer(resources.engine, name))

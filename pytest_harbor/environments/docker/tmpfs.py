@@ -27,7 +27,7 @@ _CHANGED_WHILE_READ = 1
 
 
 class Mounts:
-    """Where a container has a tmpfs."""
+    """Knows where a container has a tmpfs."""
 
     def __init__(self, definition: dict[str, Any]) -> None:
         long_form = [
@@ -40,7 +40,7 @@ class Mounts:
         return _as_folder(path).startswith(self._folders)
 
     def overlap(self, path: str) -> bool:
-        """Whether any part of the file or folder is on one."""
+        """Tell whether any part of the file or folder is on one."""
         return self.hold(path) or any(each.startswith(_as_folder(path)) for each in self._folders)
 
     def receive_from(self, archive: IO[bytes]) -> bool:

@@ -19,7 +19,7 @@ _PREFIX = "pytest-harbor-tool-"
 
 
 def mounts(engine: Engine, tools: Iterable[Tool]) -> Any:
-    """The platform shows only once the container runs, so a volume is mounted before it is full."""
+    """Return each tool's mount, which may be empty until the container shows its platform."""
     # Without `no_copy`, the engine would fill an empty volume from the task's image.
     return [
         Mount(tool.folder, _volume(engine, tool), read_only=True, no_copy=True) for tool in tools

@@ -1,4 +1,4 @@
-"""The connection to the engine, and the `docker` command."""
+"""Connects to the engine, and runs the `docker` command."""
 
 import os
 import re
@@ -68,9 +68,9 @@ class _Client(docker.APIClient):
 
 
 class Engine:
-    """Is safe for threads: two that race to fill a cached property get equal values."""
+    """Reaches one engine. Threads that race to fill a cached property get equal values."""
 
-    #: Podman's, if this process started one.
+    #: This is Podman's service, if this process started one.
     _service: ClassVar[podman.Service | None] = None
 
     @cached_property
@@ -106,7 +106,7 @@ class Engine:
 
     @cached_property
     def api(self) -> docker.APIClient:
-        """Speaks docker-py's own version where it can: newer ones refuse fields that it sends."""
+        """Connect in docker-py's own API version if possible: newer ones refuse its fields."""
         version = DEFAULT_DOCKER_API_VERSION
         newest = self._version["ApiVersion"]
         if version_lt(newest, version):
@@ -126,7 +126,7 @@ class Engine:
 
     @property
     def command(self) -> str:
-        """What a user types to manage this engine's containers."""
+        """Return what a user types to manage this engine's containers."""
         return "podman" if self.is_podman else "docker"
 
     def usable_cpus(self, wanted: float | None) -> float | None:
@@ -153,7 +153,7 @@ class Engine:
         self._endpoint = {"base_url": Engine._service.address}
 
     def prepare(self, for_containers: bool = True) -> list[str]:
-        """What a user would not expect of this engine."""
+        """Return what a user would not expect of this engine."""
         try:
             self.check()
         except ConfigError:

@@ -15,7 +15,7 @@ _DEFAULT_SOCKET = "/var/run/docker.sock"
 
 
 def find() -> dict[str, Any]:
-    """The arguments of docker-py's client."""
+    """Return the arguments of docker-py's client."""
     if os.environ.get("DOCKER_HOST"):
         return dict(kwargs_from_env())
     if (context := _context()) == "default":
@@ -24,7 +24,7 @@ def find() -> dict[str, Any]:
 
 
 def named() -> str | None:
-    """Where the user said that the engine is."""
+    """Return where the user said that the engine is."""
     if address := os.environ.get("DOCKER_HOST"):
         return f"DOCKER_HOST={address}"
     context = _context()

@@ -1,4 +1,4 @@
-"""Podman as the engine: a service for one run, and where it differs from Docker."""
+"""Starts Podman's service for one run, and makes up for where it differs from Docker."""
 
 import base64
 import json
@@ -32,7 +32,7 @@ cat; sleep {SWEEP_SEC + 5}
 [ -e "$1/ended" ] || kill "$(cat "$1/pid")"
 wait; rm -r "$1"
 """
-#: How the output of a command begins, if the runtime could not start it.
+#: The output of a command begins like this if the runtime could not start it.
 NOT_STARTED = re.compile(rb"Error: .*: OCI (runtime|permission)", re.DOTALL)
 
 _START_TIMEOUT_SEC = 60
@@ -62,7 +62,7 @@ def _listens(path: Path) -> bool:
 
 
 def command(arguments: Sequence[str], address: str, version: str) -> list[str]:
-    """`podman` for the `arguments` of a `docker` command that builds, pulls or pushes.
+    """Translate the `arguments` of a `docker` command that builds, pulls or pushes.
 
     `docker build` would start a builder of its own, which sees none of Podman's images.
     """
@@ -92,7 +92,7 @@ def _refuse_heredocs(options: Sequence[str], version: str) -> None:
 
 
 def followed_link(path: str, download: requests.Response) -> IO[bytes] | None:
-    """Podman sends what a link leads to. This is the archive of the link itself."""
+    """Return the archive of the link at `path`, if Podman has sent what it leads to."""
     stat = json.loads(base64.urlsafe_b64decode(download.headers["X-Docker-Container-Path-Stat"]))
     if not stat["mode"] & _GO_SYMLINK_MODE:
         return None

@@ -14,7 +14,7 @@ from ipaddress import IPv4Address, IPv4Network
 
 from pytest_harbor.tasks.network import NetworkPolicy
 
-#: Where a guarded container sends lookups. They are redirected to the current policy's resolver.
+#: A guarded container sends lookups here. They are redirected to the current policy's resolver.
 RESOLVER = "127.0.0.53"
 
 _FIRST_PORT = 64100  # Above the ports that Linux hands out.
@@ -31,7 +31,7 @@ class _Slot:
 
     @property
     def ports(self) -> range:
-        """For DNS, HTTP and TLS."""
+        """Return the ports for DNS, HTTP and TLS."""
         return range(_FIRST_PORT + 3 * self.number, _FIRST_PORT + 3 * self.number + 3)
 
     @property
@@ -39,7 +39,7 @@ class _Slot:
         return [host for host in self.policy.allowed_hosts if not _family(host)]
 
     def addresses(self, direction: str) -> Iterator[str]:
-        """A condition for each listed address or range."""
+        """Give a condition for each listed address or range."""
         for host in self.policy.allowed_hosts:
             if family := _family(host):
                 yield f"{family} {direction} {host}"
@@ -59,7 +59,7 @@ class Rules:
         self._subnets = [pair for pair in subnets if _family(pair[0]) == "ip"]
 
     def packet_filter(self) -> str:
-        """Drops everything until `switch` follows it."""
+        """Return rules that drop everything until `switch` follows it."""
         chains: dict[str, list[str]] = {f"current_{stage}": [] for stage in _STAGES}
         for slot in self._slots:
             chains[f"lookup_{slot.number}"] = [
@@ -106,7 +106,7 @@ class Rules:
             yield "\n".join([*common, *own, ""])
 
     def proxy(self) -> str | None:
-        """Passes HTTP and TLS on to where they were going, if they ask for a listed name."""
+        """Configure HAProxy to pass HTTP and TLS on, if they ask for a listed name."""
         sections = [line for slot in self._slots if slot.names for line in _listeners(slot)]
         settings = [
             *("global", "nbthread 1", "maxconn 1000"),
@@ -171,7 +171,7 @@ class Rules:
             yield f"ct state established ip saddr @named_{slot.number} accept"
 
     def _known(self, slot: _Slot, direction: str) -> Iterator[str]:
-        """A condition for the other services, and for each listed address."""
+        """Give a condition for the other services, and for each listed address."""
         for subnet, host in self._subnets:
             network = IPv4Network(subnet, strict=False)
             inner = f"{network.network_address + 1}-{network.broadcast_address - 1}"
@@ -180,7 +180,7 @@ class Rules:
 
 
 def switch(number: int) -> str:
-    """Input for `nft` that puts the policy at this place in the list in force."""
+    """Return input for `nft` that puts the policy at this place in the list in force."""
     return "".join(
         f"flush chain inet guard current_{stage}\n"
         f"add rule inet guard current_{stage} jump {stage}_{number}\n"
@@ -207,7 +207,7 @@ def _listeners(slot: _Slot) -> Iterator[str]:
 
 
 def _family(host: str) -> str | None:
-    """What nftables calls the kind of an address or range. None for a name."""
+    """Return what nftables calls the kind of an address or range, or None for a name."""
     try:
         return "ip" if ipaddress.ip_network(host, strict=False).version == 4 else "ip6"
     except ValueError:

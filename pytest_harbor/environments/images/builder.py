@@ -43,7 +43,7 @@ class Build:
     dockerfile: Path
     args: tuple[tuple[str, str], ...] = ()
     target: str | None = None
-    #: Further options of `docker build`.
+    #: These go to `docker build` as well.
     options: tuple[str, ...] = ()
 
     @property
@@ -51,14 +51,14 @@ class Build:
         return files.read_text(self.dockerfile, limits.SCRIPT_BYTES)
 
 
-#: What to build, or the name of a prebuilt image.
+#: An image comes from a build, or from the name of a prebuilt one.
 Source = Build | str
 #: An image is described as by `docker inspect`.
 Image = dict[str, Any]
 
 
 def main_source(spec: EnvironmentSpec) -> Source | None:
-    """The main container's image, unless only the compose file names it."""
+    """Return the main container's image, unless only the compose file names it."""
     return Build(spec.folder, spec.dockerfile) if spec.dockerfile else spec.table.docker_image
 
 
@@ -82,7 +82,7 @@ class Images:
         return self._once(name, lambda: self._build(source, name, timeout_sec))
 
     def identity(self, source: Source, timeout_sec: float) -> str:
-        """Changes when the image does, without building it."""
+        """Return a string that changes when the image does, without building it."""
         if isinstance(source, str):
             return str(self.get(source, timeout_sec)["Id"])
         return self.name(source, timeout_sec)
@@ -178,7 +178,7 @@ class Images:
             ) from None
 
     def _build_arg(self, key: str, value: str) -> str:
-        """A secret goes through the environment, since anyone can list a command line."""
+        """Pass a secret through the environment, since anyone can list a command line."""
         return f"--build-arg={key}" + ("" if self._is_secret(value) else f"={value}")
 
     def _is_secret(self, value: str) -> bool:

@@ -27,7 +27,7 @@ _NO_SUCH_IMAGE = re.compile(
 
 
 def of_build(log: str) -> type[TrialError]:
-    """A build fails by the task's fault, unless it names the engine or a registry."""
+    """Blame the task, unless the log names the engine or a registry."""
     complaint = _last_complaint(log)
     if _STEP_FAILED.search(complaint):
         return BuildError
@@ -41,7 +41,7 @@ def of_build(log: str) -> type[TrialError]:
 
 
 def of_pull(log: str) -> type[TrialError]:
-    """A pull fails by the registry's fault, unless it names the engine or the image."""
+    """Blame the registry, unless the log names the engine or the image."""
     complaint = _last_complaint(log)
     if blames_engine(complaint):
         return EngineError

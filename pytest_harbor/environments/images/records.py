@@ -1,4 +1,4 @@
-"""What the host remembers about images: who is building one, and which are still in use."""
+"""Records on the host who is building an image, which have failed, and which are in use."""
 
 import hashlib
 import os
@@ -16,7 +16,7 @@ class BuildCache:
 
     @property
     def label(self) -> str:
-        """On each image that this cache's owner built."""
+        """Return the label of each image that this cache's owner built."""
         return f"pytest-harbor.cache={hashlib.sha256(bytes(self._folder)).hexdigest()[:16]}"
 
     def lock_file(self, image: str) -> Path:

@@ -1,1 +1,1 @@
-"""A pod for each environment, on a Kubernetes cluster."""
+"""Provides a pod for each environment, on a Kubernetes cluster."""

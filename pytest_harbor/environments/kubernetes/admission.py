@@ -50,7 +50,7 @@ def require_secrets(cluster: Cluster, spec: EnvironmentSpec) -> None:
 
 
 def guarded(cluster: Cluster, spec: EnvironmentSpec, plain: Object, image: str) -> Object:
-    """The pod `plain` with a guard. Refuses the task if only the guard keeps it out."""
+    """Add a guard to the pod `plain`, or refuse the task if only the guard keeps it out."""
     # A LimitRange may forbid the guard's own size. Without one, it gets the namespace's default.
     for resources in (manifest.GUARD_RESOURCES, {}):
         pod = manifest.with_guard(plain, image, resources)

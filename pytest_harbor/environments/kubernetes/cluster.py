@@ -1,4 +1,4 @@
-"""The connection to the cluster, for one namespace."""
+"""Connects to the cluster, for one namespace."""
 
 # mypy: allow-untyped-calls
 
@@ -45,7 +45,7 @@ class Refusal(EngineError):
 
     @property
     def is_for_quota(self) -> bool:
-        """A ResourceQuota is full, or too many ask it at once. Either passes."""
+        """Tell whether a ResourceQuota is full, or too many ask it at once. Either passes."""
         is_contended = self.status == 409 and "resourcequotas" in str(self)
         return is_contended or "exceeded quota" in str(self)
 
@@ -79,7 +79,7 @@ class Cluster:
         self.reaper = Reaper(__name__, files, self.context or "", self.namespace)
 
     def _log_in(self) -> str:
-        """As kubectl does. Returns the default namespace."""
+        """Log in as kubectl does, and return the default namespace."""
         in_pod = "KUBERNETES_SERVICE_HOST" in os.environ
         if in_pod and not self.context and not any(file.exists() for file in _kubeconfig_files()):
             incluster_config.load_incluster_config(self._configuration)
@@ -101,7 +101,7 @@ class Cluster:
         return shlex.join(["kubectl", *context, f"--namespace={self.namespace}"])
 
     def call(self, method: str, path: str, body: Object | None = None) -> Object:
-        """A relative `path` is within the namespace."""
+        """Make a request. A relative `path` is within the namespace."""
         kind = "merge-patch+json" if method == "PATCH" else "json"
         headers = self._credentials() | {"Content-Type": f"application/{kind}"}
         with cluster_faults():
@@ -138,7 +138,7 @@ class Cluster:
                 raise
 
     def _credentials(self) -> dict[str, str]:
-        """Asked for each time, since tokens expire."""
+        """Ask for the credentials each time, since tokens expire."""
         methods: Any = self._configuration.auth_settings()
         return {each["key"]: each["value"] for each in methods.values() if each["value"]}
 

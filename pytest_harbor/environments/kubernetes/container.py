@@ -1,4 +1,4 @@
-"""Commands and files in one container of a pod."""
+"""Runs commands and copies files in one container of a pod."""
 
 import io
 import os
@@ -78,7 +78,7 @@ class PodContainer(Container):
 
     @contextmanager
     def _exec(self, script: str, stderr: Sink = len) -> Iterator[tuple[ExecStream, bytearray]]:
-        """With the start of its stderr. If it breaks off, the pod's status says why."""
+        """Yield a script's stream and the start of its stderr. The pod explains a break."""
         pod = self.pod
         if pod.is_removed:
             raise ContainerDiedError("the environment has been stopped")

@@ -1,4 +1,4 @@
-"""An environment of one pod: the task's container, behind a guard if it has a network policy."""
+"""Runs the task's container in a pod, behind a guard if it has a network policy."""
 
 import shlex
 from typing import Protocol
@@ -54,7 +54,7 @@ class PodEnvironment(PodContainer, Environment):
             self.exec_as_root(f"mkdir -p {shlex.quote(self.workdir)}")
 
     def _start_guard(self, container: PodContainer) -> None:
-        """The task's container is not started until the last line has run."""
+        """Load the guard's rules, and only then let the task's container start."""
         self.pod.await_running(GUARD, self.spec.start_timeout_sec)
         guard.enforce(container, self.spec, guard.name_servers(container))
         container.exec_as_root(f"{_ASK_THE_GUARD} && touch {manifest.GUARD_IS_READY}")

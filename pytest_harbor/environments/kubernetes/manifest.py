@@ -1,4 +1,4 @@
-"""The pod that an environment asks for."""
+"""Describes the pod that an environment asks for."""
 
 import copy
 import math
@@ -13,9 +13,9 @@ from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.settings import Settings
 
 LABELS = {"app.kubernetes.io/managed-by": "pytest-harbor"}
-#: The names of a pod's containers.
+#: A pod's containers have these names.
 MAIN, GUARD = "main", "guard"
-#: A file in the guard. The kubelet starts the main container only once it is there.
+#: The kubelet starts the main container only once this file is in the guard.
 GUARD_IS_READY = "/run/ready"
 GUARD_RESOURCES = {
     "requests": {"cpu": "10m", "memory": "32Mi"},
@@ -30,7 +30,7 @@ _SLACK_SEC = 1200
 
 
 class Image:
-    """An image in the registry, with what `docker inspect` says of it."""
+    """Names an image in the registry, with what `docker inspect` says of it."""
 
     def __init__(self, name: str, inspected: dict[str, Any]) -> None:
         self.name = name
@@ -49,7 +49,7 @@ class Image:
 
 
 def _lifetime(spec: EnvironmentSpec, settings: Settings) -> int:
-    """The longest that a trial of the task can need a pod, in seconds."""
+    """Return the longest that a trial of the task can need a pod, in seconds."""
     work = _SLACK_SEC + sum(
         (step.agent_timeout_sec or _OPEN_ENDED_SEC) + step.verifier.timeout_sec
         for step in spec.task.steps
@@ -93,12 +93,12 @@ def pod(
 
 
 def least_pod(image: str) -> Object:
-    """What the pods of all tasks have in common."""
+    """Return what the pods of all tasks have in common."""
     return {"metadata": {"name": "dry-run"}, "spec": {"containers": [_container(MAIN, image, [])]}}
 
 
 def with_guard(plain: Object, image: str, resources: Object = GUARD_RESOURCES) -> Object:
-    """The same pod behind a sidecar, which waits to be given its rules."""
+    """Return the same pod behind a sidecar, which waits to be given its rules."""
     guard = _container(GUARD, image, ["sleep", "infinity"])
     guard["securityContext"]["capabilities"] = {"add": CAPABILITIES}
     guard["restartPolicy"] = "Always"  # This is what makes an init container a sidecar.

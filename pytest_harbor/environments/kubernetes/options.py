@@ -1,4 +1,4 @@
-"""The provider's `--harbor-env-option` settings."""
+"""Reads the provider's `--harbor-env-option` settings."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""One pod as the cluster sees it: made, waited for, read and removed."""
+"""Makes, waits for, reads and removes one pod."""
 
 import time
 import uuid
@@ -26,7 +26,7 @@ class Pod:
         self._announce = announce
 
     def create(self, manifest: Object) -> None:
-        """Variables go into a Secret, since a pod's own are shown to all who may list pods."""
+        """Make the pod. Variables go into a Secret, since all who may list pods see theirs."""
         if self.spec.env:
             metadata = {"name": self.name, "labels": LABELS}
             self._make("secrets", {"metadata": metadata, "stringData": self.spec.env})
@@ -37,8 +37,8 @@ class Pod:
             self.cluster.call("PATCH", f"secrets/{self.name}", owned)
 
     def _make(self, kind: str, body: Object) -> Object:
-        """A full quota is waited for, since other trials end."""
-        pause = self._patience(self.spec.start_timeout_sec)
+        """Make an object, and wait out a full quota, since other trials end."""
+        pause = self._backoff(self.spec.start_timeout_sec)
         while True:
             try:
                 return self.cluster.call("POST", kind, body)
@@ -48,13 +48,13 @@ class Pod:
                 pause(str(refusal))
 
     def await_running(self, container: str, timeout_sec: float) -> None:
-        """A pod that cannot be scheduled is waited for, since a node may come free or be added."""
-        pause = self._patience(timeout_sec)
+        """Wait for a container, even if it cannot be scheduled, since a node may come free."""
+        pause = self._backoff(timeout_sec)
         while "running" not in status.state(pod := self.read(), container):
             pause(status.obstacle(pod, container))
 
-    def _patience(self, timeout_sec: float) -> Callable[[str], None]:
-        """A function that is told the obstacle and pauses, or raises once the time is up."""
+    def _backoff(self, timeout_sec: float) -> Callable[[str], None]:
+        """Return a function that is told the obstacle and pauses, or raises once the time is up."""
         began, announced = time.monotonic(), False
 
         def pause(obstacle: str) -> None:
@@ -73,7 +73,7 @@ class Pod:
         return pause
 
     def read(self) -> Object:
-        """Raises if the pod is past running."""
+        """Return the pod, or raise if it is past running."""
         try:
             pod = self.cluster.call("GET", f"pods/{self.name}")
         except Refusal as refusal:

@@ -62,7 +62,7 @@ class KubernetesProvider(Provider):
         return self._images.identity(self._source(spec), spec.start_timeout_sec)
 
     def image(self, spec: EnvironmentSpec) -> Image:
-        """Prebuilt images go through the registry too, so a pod runs what was fingerprinted."""
+        """Publish the image, a prebuilt one too, so that a pod runs what was fingerprinted."""
         inspected = self._images.get(self._source(spec), spec.start_timeout_sec)
         return Image(self._registry.publish(inspected, spec.start_timeout_sec), inspected)
 
@@ -75,13 +75,13 @@ class KubernetesProvider(Provider):
         )
 
     def guard_image(self, spec: EnvironmentSpec, architecture: str) -> str:
-        """The task's image picks the node, which need not be of the engine's kind."""
+        """Publish the guard's image for the node's processor, whatever the engine's is."""
         platform = f"--platform=linux/{architecture}"
         inspected = guard.image(spec, self._images, self.host.settings, platform)
         return self._registry.publish(inspected, spec.start_timeout_sec)
 
     def _source(self, spec: EnvironmentSpec) -> Source:
-        """Raises for a task that a pod would not run as it is meant."""
+        """Return the image's source, or raise for a task that a pod would not run as it is meant."""
         table = spec.table
         needs = {
             f"the services of {spec.compose_file}": spec.compose_file,

@@ -1,4 +1,4 @@
-"""Bash for what Docker's engine does by itself: users, variables and copying."""
+"""Writes bash for what Docker's engine does by itself: users, variables and copying."""
 
 import posixpath
 import re
@@ -42,7 +42,7 @@ become() {{
 
 @dataclass(frozen=True)
 class Defaults:
-    """How a container's commands run, unless they say otherwise."""
+    """Says how a container's commands run, unless they say otherwise."""
 
     user: str = ROOT
     workdir: str = "/"
@@ -77,7 +77,7 @@ def first_process(program: Sequence[str], defaults: Defaults) -> list[str]:
 
 
 def unpack(size: int) -> str:
-    """The input has no end, so it is counted, and read in full even if tar stops early."""
+    """Unpack input that has no end: count it, and read it in full even if tar stops early."""
     return f"head -c {size} | {{ tar -xpf - -C /; code=$?; cat >/dev/null; exit $code; }}"
 
 

@@ -16,7 +16,7 @@ _OVER_STORAGE = ("ephemeral local storage usage exceeds", "exceeded its local ep
 
 
 def state(pod: Object, container: str, which: str = "state") -> Object:
-    """Empty, or the details under one of the keys "waiting", "running" and "terminated"."""
+    """Return nothing, or the details under the key "waiting", "running" or "terminated"."""
     for kind in ("containerStatuses", "initContainerStatuses"):
         for each in pod["status"].get(kind, ()):
             if each["name"] == container:
@@ -25,7 +25,7 @@ def state(pod: Object, container: str, which: str = "state") -> Object:
 
 
 def obstacle(pod: Object, container: str) -> str:
-    """What a container that has not started is waiting for."""
+    """Say what a container that has not started is waiting for."""
     for condition in pod["status"].get("conditions", ()):
         if condition["type"] == "PodScheduled" and condition["status"] == "False":
             return f"it cannot be scheduled: {condition.get('message')}"
@@ -34,7 +34,7 @@ def obstacle(pod: Object, container: str) -> str:
 
 
 def failure(pod: Object) -> TrialError | None:
-    """Why the pod will not run, or no longer does."""
+    """Return why the pod will not run, or no longer does."""
     return _ended_by_cluster(pod) or _cannot_start(pod) or _stopped(pod)
 
 

@@ -1,4 +1,4 @@
-"""One script that runs in a pod, as root."""
+"""Runs one script in a pod, as root."""
 
 import io
 import json
@@ -38,7 +38,7 @@ class ExecStream(io.RawIOBase):
     ) -> None:
         if "\0" in script:
             raise ValueError("a command or variable holds a NUL character")
-        #: Known once stdout has been read to its end.
+        #: This is known once stdout has been read to its end.
         self.code: int | None = None
         self._mark = uuid.uuid4().hex.encode()
         self._stderr = stderr
@@ -69,7 +69,7 @@ class ExecStream(io.RawIOBase):
         super().close()
 
     def _receive(self) -> Iterator[bytes]:
-        #: For each stream that has not ended, what may be the start of its mark.
+        #: For each stream that has not ended, this holds what may be the start of its mark.
         held = {_STDOUT: b"", _STDERR: b""}
         while held:
             channel, data = self._next_message()
@@ -109,7 +109,7 @@ class ExecStream(io.RawIOBase):
 
 
 def split_at(mark: bytes, data: bytes) -> tuple[bytes, bytes]:
-    """What is certainly output, and the rest: from `mark` on, or what may be its start."""
+    """Split off what is certainly output from `mark`, or from what may be its start."""
     cut = data.find(mark)
     if cut < 0:
         ends = range(max(0, len(data) - len(mark)), len(data) + 1)

@@ -93,7 +93,7 @@ def test_the_reaper_waits_out_an_outage_but_not_for_ever(monkeypatch, outage_sec
 
     reaper.sweep(["a"], remove)
     assert gone == removed
-    assert sum(slept) < min(outage_sec, reaper.PATIENCE_SEC) + 30
+    assert sum(slept) < min(outage_sec, reaper.GIVE_UP_SEC) + 30
 
 
 @pytest.mark.parametrize(

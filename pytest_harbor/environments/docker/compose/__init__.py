@@ -1,1 +1,1 @@
-"""Tasks with a compose file."""
+"""Runs tasks that have a compose file."""

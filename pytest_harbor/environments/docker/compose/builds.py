@@ -28,7 +28,7 @@ class Builds:
         self._source = cache(self._find_source)
 
     def get(self, images: Images, timeout_sec: float) -> dict[str, Model]:
-        """Each service's image, as `docker inspect` describes it."""
+        """Return each service's image, as `docker inspect` describes it."""
         return {name: images.get(self._source(name), timeout_sec) for name in self._services}
 
     def identity(self, images: Images, timeout_sec: float) -> str:

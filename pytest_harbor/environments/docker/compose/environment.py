@@ -1,4 +1,4 @@
-"""An environment of `main` and its sidecars."""
+"""Runs an environment of `main` and its sidecars."""
 
 import copy
 import re
@@ -12,7 +12,7 @@ from pytest_harbor.environments import entrypoint
 from pytest_harbor.environments.container import Container
 from pytest_harbor.environments.docker import tools
 from pytest_harbor.environments.docker.compose import networking, storage
-from pytest_harbor.environments.docker.compose.fencing import fence
+from pytest_harbor.environments.docker.compose.isolation import apply_policy
 from pytest_harbor.environments.docker.compose.project import Project
 from pytest_harbor.environments.docker.compose.startup import Startup
 from pytest_harbor.environments.docker.container import DockerContainer
@@ -27,7 +27,7 @@ from pytest_harbor.tasks.compose.model import Model, nested
 from pytest_harbor.tasks.config import MAIN_SERVICE
 
 # Already applied, or of no use to a trial. Another log driver would also hide a failed start's log.
-_SPENT_KEYS = ("build", "develop", "env_file", "label_file", "logging", "profiles", "pull_policy")
+_DROPPED_KEYS = ("build", "develop", "env_file", "label_file", "logging", "profiles", "pull_policy")
 _UNDER_5_SEC = re.compile(r"[\d.]+ms|[1-4](\.\d+)?s")
 
 
@@ -48,8 +48,8 @@ class ComposeEnvironment(DockerEnvironment):
         model = copy.deepcopy(self._project.model)
         networking.normalise(model)
         for name, service in model["services"].items():
-            self._adopt(service, images[name])
-        self._shape_main(model["services"][MAIN_SERVICE], images[MAIN_SERVICE])
+            self._prepare(service, images[name])
+        self._prepare_main(model["services"][MAIN_SERVICE], images[MAIN_SERVICE])
         storage.own_volumes(model, self.resources)
         storage.copy_mounted_files(
             model, self.resources, self.spec.task, images[MAIN_SERVICE]["Id"]
@@ -57,7 +57,7 @@ class ComposeEnvironment(DockerEnvironment):
         if self.spec.policies == {PUBLIC}:
             networking.create_networks(model, self, deadline)
         else:
-            fence(model, self, deadline)
+            apply_policy(model, self, deadline)
         self._mount_tools(model)
         startup = Startup(self.resources, self.spec, model, deadline)
         self._containers = startup.run(self._secret_variables(model))
@@ -78,8 +78,8 @@ class ComposeEnvironment(DockerEnvironment):
                 if not error.is_client_error():  # Otherwise it had stopped already.
                     raise
 
-    def _adopt(self, service: Model, image: Model) -> None:
-        for key in _SPENT_KEYS:
+    def _prepare(self, service: Model, image: Model) -> None:
+        for key in _DROPPED_KEYS:
             service.pop(key, None)
         service["image"] = image["Id"]
         service["labels"] = nested(service, "labels") | self.resources.labels
@@ -104,7 +104,7 @@ class ComposeEnvironment(DockerEnvironment):
             safely = {"read_only": True, "volume": {"nocopy": True}}
             model["services"][MAIN_SERVICE].setdefault("volumes", []).append(place | safely)
 
-    def _shape_main(self, main: Model, image: Model) -> None:
+    def _prepare_main(self, main: Model, image: Model) -> None:
         main["container_name"] = self.name
         main["environment"] |= self.spec.env
         if main.get("command") == entrypoint.KEEP_ALIVE:
@@ -119,7 +119,7 @@ class ComposeEnvironment(DockerEnvironment):
         self._limit_main(main)
 
     def _limit_main(self, main: Model) -> None:
-        """The run's overrides beat the compose file's limits, which beat those of task.toml."""
+        """Set limits: the run's overrides beat the compose file's, which beat task.toml's."""
         table, settings = self.spec.table, self._settings
         limits, resources = _limits(main), main["deploy"]["resources"]
         cpus = main.get("cpus") or limits.get("cpus")
@@ -135,7 +135,7 @@ class ComposeEnvironment(DockerEnvironment):
             resources.setdefault("reservations", {})["devices"] = [gpus]
 
     def _secret_variables(self, model: Model) -> dict[str, str]:
-        """Compose looks these up only at the start. Renamed, they cannot be the host's own."""
+        """Return the variables of secrets, renamed so that compose cannot take the host's."""
         variables: dict[str, str] = {}
         for entry in (*nested(model, "secrets").values(), *nested(model, "configs").values()):
             if name := entry.get("environment"):

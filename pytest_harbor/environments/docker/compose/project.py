@@ -31,7 +31,7 @@ _MISSING = re.compile(r'The \\?"(\w+)\\?" variable is not set|required variable 
 
 @dataclass(frozen=True)
 class Project:
-    #: Shared between trials, which change only a copy.
+    #: Trials share this, and change only a copy.
     model: Model
     variables: dict[str, str]
     builds: Builds
@@ -52,7 +52,7 @@ class Projects:
         self._resolved: dict[str, Project] = {}
 
     def get(self, spec: EnvironmentSpec) -> Project:
-        """The project of `spec`, provided that it may run."""
+        """Return the project of `spec`, provided that it may run."""
         access = Access(spec.task, spec.folder, spec.table, spec.policies, self._allow_host_access)
         key = repr((spec.folder, spec.table, spec.env))
         with self._lock:
@@ -113,7 +113,7 @@ class Projects:
 
 
 def _required(host: HostVariables, name: str, file: object) -> str:
-    """A host variable without a default. Raises, naming the fix, unless it is set and passed."""
+    """Return a host variable that has no default, or raise unless it is set and passed."""
     return host.expand({name: f"${{{name}}}"}, file)[name]
 
 
@@ -128,7 +128,7 @@ def _tidy(service: Model) -> None:
 
 
 def _base(spec: EnvironmentSpec) -> Model:
-    """What the task's file is laid over, so that its `main` needs no image."""
+    """Return what the task's file is laid over, so that its `main` needs no image."""
     main: Model = {"command": KEEP_ALIVE}
     if spec.table.docker_image:
         main["image"] = spec.table.docker_image

@@ -29,7 +29,7 @@ _SETTLE_SEC = 0.5
 
 
 class Startup:
-    """`up --wait` itself polls slowly, and fails when a one-shot service has done its work."""
+    """Replaces `up --wait`, which polls slowly and fails when a one-shot service is done."""
 
     def __init__(
         self, resources: Resources, spec: EnvironmentSpec, model: Model, deadline: float
@@ -57,7 +57,7 @@ class Startup:
             time.sleep(_POLL_SEC)
 
     def _up(self, variables: dict[str, str]) -> str | None:
-        """What compose said, if it failed."""
+        """Start the services, and return what compose said if it failed."""
         try:
             done = self._engine.cli(
                 *("compose", f"--project-name={self._project_name}", "--project-directory=/"),
@@ -82,7 +82,7 @@ class Startup:
         return sorted(found, key=lambda each: each["Name"])
 
     def _is_ready(self, container: Model, settled: float) -> bool:
-        """Raises if it never will be."""
+        """Tell whether a container is ready, or raise if it never will be."""
         state, is_main = container["State"], _service(container) == MAIN_SERVICE
         health = nested(state, "Health").get("Status")
         if state["Status"] == "exited":
@@ -90,14 +90,14 @@ class Startup:
                 cause = "ran out of memory" if state["OOMKilled"] else "stopped"
                 what = f"{cause} with exit code {state['ExitCode']}"
                 hint = f"\n{entrypoint.HINT}" if is_main and not state["OOMKilled"] else ""
-                raise ContainerDiedError(self._account(container, what) + hint)
+                raise ContainerDiedError(self._describe(container, what) + hint)
             return True
         if container["RestartCount"] > _MOST_RESTARTS:
-            raise ContainerDiedError(self._account(container, "keeps restarting"))
+            raise ContainerDiedError(self._describe(container, "keeps restarting"))
         if state["Status"] != "running":
             return False
         if health == "unhealthy":
-            raise HealthcheckError(self._account(container, "failed its health check"))
+            raise HealthcheckError(self._describe(container, "failed its health check"))
         return health == "healthy" if health else is_main or time.monotonic() >= settled
 
     def _too_late(self, waiting: list[Model]) -> EnvironmentStartTimeoutError:
@@ -105,19 +105,19 @@ class Startup:
         return EnvironmentStartTimeoutError(
             f"the services did not start within {self._spec.start_timeout_sec:g} s; raise"
             " build_timeout_sec or --harbor-timeout-multiplier."
-            + "".join(f"\n{self._account(each, 'was not ready')}" for each in begun)
+            + "".join(f"\n{self._describe(each, 'was not ready')}" for each in begun)
         )
 
-    def _account(self, container: Model, what: str) -> str:
+    def _describe(self, container: Model, what: str) -> str:
         with engine_faults():
             output = self._engine.api.logs(container["Id"], tail=30)
-        account = (
+        description = (
             f"{self._spec.compose_file}: service {_service(container)} {what}."
             f" It printed:\n{tail(output)}"
         )
         if probes := nested(container, "State", "Health", "Log"):
-            account += f"\nIts health check printed:\n{tail(probes[-1]['Output'].encode())}"
-        return account
+            description += f"\nIts health check printed:\n{tail(probes[-1]['Output'].encode())}"
+        return description
 
 
 def _service(container: Model) -> str:
@@ -125,7 +125,7 @@ def _service(container: Model) -> str:
 
 
 def _refuse_health_checks(engine: Engine, services: Mapping[str, Model]) -> None:
-    """Podman leaves them to systemd's timers. Without those, compose would wait for ever."""
+    """Refuse health checks on Podman without systemd, where compose would wait for ever."""
     if not engine.is_podman or engine.info["CgroupDriver"] == "systemd":
         return
     for name, service in services.items():

@@ -21,7 +21,7 @@ from pytest_harbor.tasks.config import MAIN_SERVICE
 _NAMESPACE_KEYS = ("hostname", "domainname", "dns", "dns_opt", "dns_search", "extra_hosts")
 
 
-def fence(model: Model, env: DockerEnvironment, deadline: float) -> None:
+def apply_policy(model: Model, env: DockerEnvironment, deadline: float) -> None:
     services = model["services"]
     networked = {name: each for name, each in services.items() if "networks" in each}
     plain = {name: each for name, each in networked.items() if _is_plain(each)}
@@ -52,7 +52,7 @@ def _is_plain(service: Model) -> bool:
 
 
 def _isolate(model: Model, group: dict[str, Model], env: DockerEnvironment) -> None:
-    """A namespace with only a loopback device needs no firewall."""
+    """Put `group` in a namespace with only a loopback device, which needs no firewall."""
     hosts = dict.fromkeys([MAIN_SERVICE, *_names(model, group, "default")], "127.0.0.1")
     holder, image = f"{env.id}-network", model["services"][MAIN_SERVICE]["image"]
     settings = {"hostname": MAIN_SERVICE, "extra_hosts": hosts}
@@ -96,7 +96,7 @@ def _join(group: dict[str, Model], holder: str, env: DockerEnvironment) -> None:
 
 
 def _names(model: Model, group: dict[str, Model], network: str) -> list[str]:
-    """All that the services of `group` are called on `network`."""
+    """Return all that the services of `group` are called on `network`."""
     links = (link for each in model["services"].values() for link in each.get("links", ()))
     names = [link.rpartition(":")[2] for link in links if link.partition(":")[0] in group]
     for name, service in group.items():
