@@ -1,12 +1,13 @@
 """Chooses the first process of a task's container, which keeps it running.
 
-No signal from inside a container can end its first process. So that is always one of ours, and an
+No signal from inside a container can end its first process. So that is one of ours, and an
 agent that ends every process it finds does not take its own work down with them.
 """
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 #: Harbor passes this to an image's ENTRYPOINT.
 KEEP_ALIVE = ["sh", "-c", "sleep infinity"]
@@ -36,6 +37,7 @@ exit $code"""
 # With -p, bash reads no start-up file.
 _SUPERVISOR = ["bash", "--norc", "-pc", _SUPERVISE, "entrypoint"]
 
+_ENDS_IDLE = re.compile(r"\b(sleep \w+|tail -[fF] /dev/null)\s*$")
 _SHELLS = ("sh", "bash", "dash", "ash", "zsh", "ksh")
 _SHELL_OPTION = re.compile(r"[-+][a-zA-Z]+|--[a-z]+|pipefail|errexit|nounset|xtrace")
 _TAKES_SCRIPT = re.compile(r"-[a-zA-Z]*c[a-zA-Z]*")
@@ -52,6 +54,20 @@ def settings(entrypoint: Sequence[str] | None) -> tuple[list[str] | None, list[s
     """Return `first_process` as a container's entrypoint, if it needs one, and its command."""
     words = first_process(entrypoint)
     return (words[:1], words[1:]) if _SUPERVISE in words else (None, words)
+
+
+def for_service(service: Mapping[str, Any], of_image: Sequence[str] | None) -> dict[str, Any]:
+    """Return the keys that give a compose file's `main` our first process, if it can do with it."""
+    command, stated = service.get("command") or [], service.get("entrypoint")
+    entrypoint = of_image if stated is None else stated
+    if command == KEEP_ALIVE:
+        own, command = settings(entrypoint)
+    elif command and (service.get("init") or _ENDS_IDLE.search(" ".join(command))):
+        own, command = _SUPERVISOR, [*filter(None, entrypoint or ()), *command]
+    else:
+        return {}
+    # Ours reaps orphans too, and unlike an init it outlives its child.
+    return {"entrypoint": own or [], "command": command, "init": False}
 
 
 def is_ours(command_line: Sequence[str]) -> bool:

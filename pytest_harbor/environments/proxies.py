@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 from pytest_harbor.masking import SECRETS
 
@@ -24,13 +24,7 @@ def mask_passwords() -> None:
             plain = unquote(password)
             basic = base64.b64encode(os.fsencode(f"{unquote(user)}:{plain}")).decode()
             # With its user, even a password that is too short to mask alone is hidden.
-            for form in (
-                password,
-                plain,
-                quote(os.fsencode(plain), ""),
-                f"{user}:{password}",
-                basic,
-            ):
+            for form in (password, plain, f"{user}:{password}", basic):
                 SECRETS.add("PROXY_PASSWORD", form)
 
 

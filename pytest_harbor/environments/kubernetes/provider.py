@@ -62,7 +62,7 @@ class KubernetesProvider(Provider):
         return self._images.identity(self._source(spec), spec.start_timeout_sec)
 
     def image(self, spec: EnvironmentSpec) -> Image:
-        """Publish the image, a prebuilt one too, so that a pod runs what was fingerprinted."""
+        """Publish even a prebuilt image, so that a pod runs what was fingerprinted."""
         inspected = self._images.get(self._source(spec), spec.start_timeout_sec)
         return Image(self._registry.publish(inspected, spec.start_timeout_sec), inspected)
 
@@ -81,7 +81,7 @@ class KubernetesProvider(Provider):
         return self._registry.publish(inspected, spec.start_timeout_sec)
 
     def _source(self, spec: EnvironmentSpec) -> Source:
-        """Return the image's source, or raise for a task that a pod would not run as it is meant."""
+        """Return the image's source, or raise for a task that a pod would not run as meant."""
         table = spec.table
         needs = {
             f"the services of {spec.compose_file}": spec.compose_file,

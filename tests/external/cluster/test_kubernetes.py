@@ -29,6 +29,7 @@ from provider_suite import OWN_ADDRESS, Conformance, Trials
 from pytest_harbor import errors
 from pytest_harbor.environments.conformance import Rig
 from pytest_harbor.environments.conformance.rig import output
+from pytest_harbor.environments.kubernetes import stream
 from pytest_harbor.environments.kubernetes.stream import split_at
 
 
@@ -105,6 +106,21 @@ def test_a_command_that_is_killed_for_memory_is_told_from_other_kills(rig):
 def test_a_missing_group_is_named(rig):
     with pytest.raises(errors.ContainerDiedError, match=r"'guest:zed'.*no such user or group"):
         rig.env.exec(":", user="guest:zed")
+
+
+def test_a_shell_as_the_entrypoint_outlives_every_process(rig):
+    env = rig.start(rig.spec("", 'ENTRYPOINT ["/bin/bash"]'))
+    env.exec("sleep 0.5; kill -KILL -1; sleep 0.5")
+    assert output(env, "echo alive").strip() == "alive"
+
+
+def test_a_silent_command_lasts_while_the_cluster_answers_pings(rig, monkeypatch):
+    env = rig.env
+    monkeypatch.setattr(stream, "_PING_SEC", 0.3)
+    assert output(env, "sleep 4; echo awake").strip() == "awake"
+    monkeypatch.setattr(stream.websocket.WebSocket, "ping", lambda _: None)
+    with pytest.raises(errors.EngineError, match="stopped answering"):
+        env.exec("sleep 30")
 
 
 def test_an_entrypoint_that_ends_shows_its_output(rig):

@@ -36,6 +36,8 @@ def script(text):
         (script('"$@"; echo cleaning up'), None),
         (script('[ $$ = 1 ] || exit 100; exec "$@"'), None),
         ("", "services: {main: {init: true}}"),
+        ("", "services: {main: {init: true, command: [sh, -c, 'sleep 999 & wait']}}"),
+        (script('"$@"'), "services: {main: {command: sh -c 'true && sleep infinity'}}"),
         ("", "services: {main: {entrypoint: [bash, -lc]}}"),
     ],
 )

@@ -107,13 +107,7 @@ class ComposeEnvironment(DockerEnvironment):
     def _prepare_main(self, main: Model, image: Model) -> None:
         main["container_name"] = self.name
         main["environment"] |= self.spec.env
-        if main.get("command") == entrypoint.KEEP_ALIVE:
-            stated = main.get("entrypoint")
-            own, main["command"] = entrypoint.settings(
-                image["Config"].get("Entrypoint") if stated is None else stated
-            )
-            # Ours reaps orphans too, and unlike an init it outlives its child.
-            main.update(entrypoint=own or [], init=False)
+        main |= entrypoint.for_service(main, image["Config"].get("Entrypoint"))
         if storage := self.storage_options(image):
             main.setdefault("storage_opt", storage)
         self._limit_main(main)
