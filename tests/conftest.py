@@ -1,8 +1,10 @@
 import os
+import sys
 
 import pytest
 from hypothesis import settings
 
+from fake_environment import FakeJobs
 from project import Project
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -17,6 +19,17 @@ def project(pytester, monkeypatch):
     for name, value in _OUTSIDE.items():
         monkeypatch.setenv(name, value)
     return Project(pytester)
+
+
+@pytest.fixture
+def jobs(tmp_path, monkeypatch):
+    """A project whose jobs run in this process, on a fake environment, with no wait to retry."""
+    monkeypatch.setattr("pytest_harbor.jobs.job._LONGEST_WAIT_SEC", 0)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield FakeJobs(tmp_path)
+    for name, module in [*sys.modules.items()]:
+        if str(vars(module).get("__file__") if module else None).startswith(str(tmp_path)):
+            del sys.modules[name]
 
 
 # pytester moves HOME, but the engine is found through it and image builds are locked there.

@@ -70,7 +70,7 @@ class Case:
     #: Laid over `HELLO`. None removes a file.
     files: Mapping[str, str | bytes | None] = field(default_factory=dict)
     expected: Expected = field(default_factory=Expected)
-    #: RunContext environment variables for the run.
+    #: Host environment variables for the run.
     env: Mapping[str, str] = field(default_factory=dict)
     #: Exceptions to the rule that *.sh is 0o755 and the rest 0o644.
     modes: Mapping[str, int] = field(default_factory=dict)

@@ -10,19 +10,19 @@ from project import docker
 
 VARIANT = """
 [tool.pytest-harbor.agents.mine]
-agent = "my_agent:Mine"
+command = "cp /word out.txt"
 upload = { word = "/word" }
-fingerprint = ["prompts/*"]
 """
-AGENT = """
-from pytest_harbor import Agent
+FACTORY = """
+import pytest
 
-class Mine(Agent):
-    def run(self, instruction, environment, context):
-        from helper import COPY
-
-        environment.exec(COPY)
-        context.record(tool="cp")
+@pytest.fixture
+def harbor_env_factory(harbor_env_factory):
+    def start(task, spec=None):
+        env = harbor_env_factory(task, spec)
+        env.upload_file("seed", "/seed")
+        return env
+    return start
 """
 
 
@@ -30,57 +30,58 @@ def reused(project):
     return [bool(trial.get("reused")) for trial in project.trials]
 
 
-def test_scored_trials_are_kept_and_start_no_container(project):
+def test_only_changed_tasks_and_new_trials_start_a_container(project):
+    project.task("edited")
     project.task("fails", {SOLVE: bash(":")})
     project.task("passes")
-    project.task("unscored", {TEST: bash(":")})
-    project.run()
+    project.task("silent", {TEST: bash(":")})
     project.write("conftest.py", "def pytest_harbor_env_started(task): print('up', task.name)")
+    project.run("--junitxml=junit.xml")
+    project.write("tasks/edited/.shared/anything", "")
 
-    run = project.run(f"--harbor-reuse={project.job}", "--harbor-trials=2", "-s")
+    run = project.run(
+        f"--harbor-reuse={project.job}", "--harbor-trials=2", "--junitxml=junit.xml", "-s"
+    )
 
-    run.assert_outcomes(passed=2, failed=2, errors=2)
-    assert reused(project) == [True, False, True, False, False, False]
+    run.assert_outcomes(passed=4, failed=2, errors=2)
+    assert reused(project) == [False, False] + [True, False] * 3
     assert str(run.stdout).count("up passes") == 1
-    assert (project.job / project.trials[2]["folder"] / "verifier/reward.txt").is_file()
-    run.stdout.fnmatch_lines(["*2 reused*"])
+    assert (project.job / project.trials[4]["folder"] / "verifier/reward.txt").is_file()
+    run.stdout.fnmatch_lines(["*3 reused*"])
+    run.stdout.fnmatch_lines(["*edited*the task's files changed*"])
 
 
 @pytest.mark.parametrize(
-    ("file", "args"),
+    "conftest",
     [
-        (None, []),
-        ("tasks/hello/tests/.gitignore", []),
-        ("tasks/hello/.shared/linked", []),
-        ("word", []),
-        ("my_agent.py", []),
-        ("helper.py", []),
-        ("commands/files.py", []),
-        ("prompts/system.md", []),
-        (None, ["--harbor-memory=512"]),
+        "def pytest_harbor_env_started(env):\n    env.upload_file('seed', '/seed')\n",
+        FACTORY,
     ],
+    ids=["hook", "fixture"],
 )
-def test_any_changed_input_runs_the_trial_again(project, file, args):
+def test_with_our_hooks_in_use_the_projects_files_are_inputs(project, conftest):
+    project.task(files={SOLVE: bash("cp /seed out.txt")})
+    project.write("tasks/conftest.py", conftest)
+    project.write("seed", "hello\n")
+    project.run().assert_outcomes(passed=1)
+    project.write("seed", "broken\n")
+
+    project.run(f"--harbor-reuse={project.job}", "-n1").assert_outcomes(failed=1)
+
+    assert project.trials[0]["rerun_because"] == "seed changed"
+
+
+def test_a_variants_upload_is_an_input_and_other_files_are_not(project):
     project.task()
-    inputs = {
-        "pyproject.toml": VARIANT,
-        "my_agent.py": AGENT,
-        "helper.py": "from commands.files import COPY\n",
-        "commands/files.py": "COPY = 'cp /word out.txt'\n",
-        "prompts/system.md": "Be brief.\n",
-        "word": "hello\n",
-    }
-    for name, text in inputs.items():
-        project.write(name, text)
+    project.write("pyproject.toml", VARIANT)
+    project.write("word", "hello\n")
     project.run(agent="mine").assert_outcomes(passed=1)
     project.write("unrelated.py", "")
-    if file:
-        project.write(file, inputs.get(file, "") + "# changed\n")
+    project.run(f"--harbor-reuse={project.job}", agent="mine")
+    assert reused(project) == [True]
+    project.write("word", "goodbye\n")
 
-    project.run(f"--harbor-reuse={project.job}", *args, agent="mine").assert_outcomes(passed=1)
-
-    assert reused(project) == [not (file or args)]
-    assert project.trials[0]["numbers"]["tool_calls"] == 1
+    project.run(f"--harbor-reuse={project.job}", agent="mine").assert_outcomes(failed=1)
 
 
 @pytest.mark.parametrize("pattern", ["promts/*", "/etc/*"])

@@ -43,7 +43,7 @@ def hanging_run(project):
     """Starts a run in which the task `a` has ended and the task `b` never will."""
     project.write("conftest.py", RECORDS_CONTAINERS)
     project.task("a")
-    project.task("b", {SOLVE: bash("sleep 600")})
+    project.task("b", {SOLVE: bash("echo so-far", "sleep 600")})
     runs = []
 
     def start(*args):
@@ -69,11 +69,14 @@ def hanging_run(project):
 )
 def test_an_interrupt_keeps_results_and_leaves_nothing(project, hanging_run, workers, send, number):
     run = hanging_run("-n", workers)
+    log = ["docker", "exec", *started(project, "b"), "test", "-s", "/logs/agent/oracle.txt"]
+    wait_until(lambda: subprocess.run(log).returncode == 0)
 
     send(run.pid, number)
 
     assert run.wait(timeout=60) == pytest.ExitCode.INTERRUPTED
     assert errors(project) == {"a": None, "b": "CancelledError"}
+    assert [log.read_text() for log in project.job.glob("b_*/agent/oracle.txt")] == ["so-far\n"]
     assert not left(project)
 
 
