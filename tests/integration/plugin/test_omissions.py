@@ -121,6 +121,7 @@ def test_a_name_that_is_not_utf8_harms_no_other_task(project, workers):
     assert run.ret == pytest.ExitCode.TESTS_FAILED
     scores = {trial["node_id"].split("/")[1]: trial.get("score") for trial in project.trials}
     assert (scores["good"], scores["caf%E9"]) == (1, None)
+    assert sorted(trial["status"] for trial in project.trials) == ["error", "error", "passed"]
     assert len(list(ET.parse(project.path / "junit.xml").iter("testcase"))) == 3
     assert "tasks/caf%E9/" in (project.path / ".pytest_cache/v/cache/lastfailed").read_text()
 

@@ -17,15 +17,18 @@ import pytest
 from cases import DOCKERFILE, SAY_HELLO, SOLVE, TOML, bash, dockerfile
 from project import PYTEST, docker, wait_until
 
+# Beside the project, since a file that changed in it would keep its trials from being reused.
 RECORDS_CONTAINERS = """
+import os
+
 def pytest_harbor_env_started(env, task):
-    with open("containers", "a") as file:
+    with open(os.getcwd() + ".containers", "a") as file:
         print(task.name, env.name, file=file)
 """
 
 
 def started(project, task=None):
-    path = project.path / "containers"
+    path = project.path.with_name(f"{project.path.name}.containers")
     rows = [line.split() for line in path.read_text().splitlines()] if path.exists() else []
     return [container for name, container in rows if task in (None, name)]
 
@@ -135,7 +138,7 @@ class Flaky(Agent):
         context.record("thinking", cost_usd=0.25)
         if context.task.name == "a" and not os.path.exists("removed"):
             open("removed", "w").close()
-            subprocess.run(["docker", "kill", open("containers").read().split()[-1]])
+            subprocess.run(["docker", "kill", open(os.getcwd() + ".containers").read().split()[-1]])
         environment.exec(f"[ {context.task.name} = a ] && echo hello > out.txt")
 """,
     )
