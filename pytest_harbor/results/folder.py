@@ -223,10 +223,6 @@ class StoredJob:
     def is_audit(self) -> bool:
         return AUDIT_FILE in self.folder.entries
 
-    @property
-    def has_report(self) -> bool:
-        return self.folder.file(REPORT_FILE) is not None
-
     def modified(self) -> tuple[int, ...]:
         """Return the times at which the sources of the summary last changed."""
         files = [file for name in _SUMMARY_SOURCES if (file := self.folder.entries.get(name))]
@@ -238,7 +234,12 @@ class StoredJob:
         return self.folder.load(AUDIT_FILE, Audit)
 
     def verdicts(self) -> StoredVerdicts | None:
-        return self.folder.load(VERDICTS_FILE, StoredVerdicts)
+        if stored := self.folder.load(VERDICTS_FILE, StoredVerdicts):
+            return stored
+        try:
+            return StoredVerdicts.migrate(self.folder.text(REPORT_FILE, limits.LOG_BYTES) or "")
+        except ValueError:
+            raise ConfigError(f"{REPORT_FILE} is damaged: its verdicts cannot be read") from None
 
     def trial(self, folder: str) -> StoredTrial:
         return StoredTrial(self.folder.child(folder))

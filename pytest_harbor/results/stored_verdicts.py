@@ -1,18 +1,22 @@
 """Defines a job's `verdicts.json`: how its gates came out, and how it compared."""
 
+import re
 from typing import Literal
 
-from pydantic import Field
+from pydantic import AliasChoices, Field
 
 from pytest_harbor.results.model import Stored
 
 Outcome = Literal["passed", "failed", "inconclusive"]
 
+_IN_OLD_REPORT = re.compile(r'<script type="application/json" id="judgement">(.*?)</script>')
+
 
 class StoredVerdict(Stored):
     gate: str
-    verdict: Outcome
-    explanation: list[str]
+    # The second names are those of version 0.1.0.
+    verdict: Outcome = Field(validation_alias=AliasChoices("verdict", "outcome"))
+    explanation: list[str] = Field(validation_alias=AliasChoices("explanation", "lines"))
 
 
 class StoredTable(Stored):
@@ -35,3 +39,9 @@ class StoredVerdicts(Stored):
     gates: list[StoredVerdict] = Field(default_factory=list)
     #: Each agent against its baseline.
     comparisons: list[StoredSection] = Field(default_factory=list)
+
+    @classmethod
+    def migrate(cls, report: str) -> "StoredVerdicts | None":
+        """Read the verdicts of a job of version 0.1.0, which kept them only in its report."""
+        found = _IN_OLD_REPORT.search(report)
+        return cls.model_validate_json(found[1]) if found else None

@@ -2,7 +2,7 @@
 
 import shlex
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from pytest_harbor.errors import ConfigError
@@ -14,7 +14,6 @@ from pytest_harbor.reports.html.page import Json, block, page
 from pytest_harbor.results.folder import (
     MAIN_TRIAL_FILES,
     REPORT_FILE,
-    VERDICTS_FILE,
     Folder,
     StoredJob,
 )
@@ -32,10 +31,6 @@ _UNSHOWN = {"task_digest", "run_id", "step_rewards", "effect", "phase"}
 _SCRIPTS = ("trial.js", "grid.js", "report.js")
 #: Each trial shows its own cause for running again, so the page's top needs only the main ones.
 _MOST_CAUSES = 5
-_NO_VERDICTS = (
-    f"This job has no {VERDICTS_FILE}. Any gates and comparisons that it had are in the"
-    f" {REPORT_FILE} in its folder."
-)
 
 
 class Report:
@@ -58,17 +53,14 @@ class Report:
 
     def served(self) -> str:
         """Return the page for the viewer, which hands out each trial when it is opened."""
-        verdicts, notes = StoredVerdicts(), []
+        verdicts = StoredVerdicts()
         try:
-            if stored := self._job.verdicts():
-                verdicts = stored
-            elif self._job.has_report and not self._audit:
-                notes.append(_NO_VERDICTS)
+            verdicts = self._job.verdicts() or verdicts
         except ConfigError as error:
             self._damage = str(error)
-        return page(_SCRIPTS, [*self._overview(verdicts, notes), block("served", True)])
+        return page(_SCRIPTS, [*self._overview(verdicts), block("served", True)])
 
-    def _overview(self, verdicts: StoredVerdicts, notes: Iterable[str] = ()) -> list[str]:
+    def _overview(self, verdicts: StoredVerdicts) -> list[str]:
         card, audit = self._card, self._audit
         heading = {"job_name", "started_at", "finished_at", "rule"}
         job = {
@@ -76,10 +68,7 @@ class Report:
             "damage": self._damage,
             "trial_files": MAIN_TRIAL_FILES,
             "agents": [stored_section(each).model_dump() for each in document.agents(card, None)],
-            "notes": [
-                *notes,
-                *(note for each in document.notes(card, _MOST_CAUSES) for note in each.parts),
-            ],
+            "notes": [note for each in document.notes(card, _MOST_CAUSES) for note in each.parts],
             "trials": [*map(self._trial, self._trials)],
             "test_trials": [*map(self._trial, card.summary.test_trials)],
             "audit": audit and [check.model_dump() for check in audit.checks],

@@ -126,24 +126,23 @@ def test_the_viewer_serves_no_page_of_a_job_and_answers_only_its_own_name(tmp_pa
     assert "summary.json is damaged" in rows["torn"]["damage"]
 
 
-def test_the_viewer_takes_verdicts_from_their_own_file_and_never_from_the_page(tmp_path):
-    for name in "stored", "released", "torn":
+def test_the_viewer_takes_verdicts_from_their_own_file(tmp_path):
+    for name in "stored", "without", "torn":
         summary = job({"a": [0]}, ignored_tasks=["tasks/slow"])
         report(record(tmp_path / name, summary), summary, "mean>=1", baseline=job({"a": [1]}))
     (tmp_path / "stored/report.html").unlink()
-    (tmp_path / "released/verdicts.json").unlink()
+    (tmp_path / "without/verdicts.json").unlink()
     (tmp_path / "torn/verdicts.json").write_text("{")
     with viewing(tmp_path) as viewer:
         rows = {row["name"]: row["verdicts"] for row in data(get(viewer, "/")[1], "index")["jobs"]}
         pages = {name: get(viewer, f"/{name}/report.html")[1] for name in rows}
-    assert rows == {"stored": ["failed"], "released": [], "torn": ["error"]}
+    assert rows == {"stored": ["failed"], "without": [], "torn": ["error"]}
     assert data(pages["stored"], "verdicts") == data(text_of(tmp_path / "torn"), "verdicts")
     assert "tasks/slow" in data(pages["stored"], "verdicts")["gates"][0]["explanation"][-1]
     assert data(pages["stored"], "verdicts")["comparisons"][0]["title"].endswith("1 shared task")
-    released = data(pages["released"], "job")
-    assert released["trials"][0]["status"] == "failed"
-    assert "are in the report.html in its folder" in released["notes"][0]
-    assert "tasks/slow" in released["notes"][1]
+    without = data(pages["without"], "job")
+    assert without["trials"][0]["status"] == "failed"
+    assert "tasks/slow" in without["notes"][0]
     assert "verdicts.json is damaged" in data(pages["torn"], "job")["damage"]
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from pytest_harbor.results.folder import Folder, StoredJob
 from pytest_harbor.results.merging import merge
 from pytest_harbor.results.sources import load_summary
 
@@ -36,3 +37,16 @@ def test_a_stored_trial_and_its_reused_copy_count_once(job):
     later = stored.model_copy(update={"job_id": "later", "trials": copies})
 
     assert len(merge([stored, later]).trials) == len(stored.trials)
+
+
+def test_the_verdicts_that_a_job_kept_only_in_its_report_are_read():
+    (job,) = (job for job in JOBS if job.name == "version-1-gated")
+
+    stored = StoredJob(Folder(job)).verdicts()
+
+    assert [(each.gate, each.verdict) for each in stored.gates] == [
+        ("delta(mean)>=0", "failed"),
+        ("mean>=0", "passed"),
+    ]
+    assert stored.gates[1].explanation == ["nop: mean is 0.00, which meets >= 0."]
+    assert stored.comparisons[0].parts[0].rows[0] == ["mean", "1.00", "0.00", "-1.00"]
