@@ -16,6 +16,7 @@ class EngineProxy:
     def __init__(self, engine_socket):
         self._engine_socket = engine_socket
         self._rule = None
+        self._clients = []
         self._closing = threading.Event()
         #: While this is "drop" or "stall", every request meets that fate.
         self.outage = None
@@ -26,6 +27,10 @@ class EngineProxy:
         With `after`, the engine gets the request, and the client that many bytes of the body.
         """
         self._rule = re.compile(pattern.encode(), re.DOTALL), fate, after
+
+    def drop_all_soon_after(self, pattern):
+        """Break every open connection two seconds after a matching request."""
+        self.spoil(pattern, "drop-all")
 
     @property
     def has_fired(self):
@@ -42,6 +47,7 @@ class EngineProxy:
     def _serve(self, client):
         with client, socket.socket(socket.AF_UNIX) as engine, suppress(OSError):
             engine.connect(self._engine_socket)
+            self._clients.append(client)
             spoilt = []
             back = threading.Thread(target=self._reply, args=[engine, client, spoilt], daemon=True)
             back.start()
@@ -50,10 +56,12 @@ class EngineProxy:
                     fate, after = self.outage, None
                     if self._rule and self._rule[0].search(data):
                         (_, fate, after), self._rule = self._rule, None
-                    if fate and after is None:
+                    if fate == "drop-all":
+                        threading.Timer(2, self._drop_all).start()
+                    elif fate and after is None:
                         self._inflict(fate, client)
                         return
-                    if fate:
+                    elif fate:
                         spoilt += [fate, after]
                     engine.sendall(data)
             finally:
@@ -74,6 +82,11 @@ class EngineProxy:
                     self._inflict(fate, client)
                     return
             client.shutdown(socket.SHUT_RDWR)
+
+    def _drop_all(self):
+        for client in self._clients:
+            with suppress(OSError):
+                client.shutdown(socket.SHUT_RDWR)
 
     def _inflict(self, fate, client):
         if fate == "stall":

@@ -89,6 +89,11 @@ class TestRootless(Conformance):
     def test_files_reach_a_tmpfs(self, rig, tmp_path):
         check_shared_memory(rig.env, tmp_path)
 
+    def test_the_owners_of_files_are_told(self, rig):
+        rig.env.exec_as_root("mkdir /owned && touch /owned/file && chown 7:8 /owned/file")
+        assert rig.env.owners("/owned") == {"": (0, 0), "file": (7, 8)}
+        assert rig.env.owners("/owned/file") == {"": (7, 8)}
+
     def test_a_missing_user_is_named(self, rig):
         with pytest.raises(ContainerDiedError, match=r"'zed'.*useradd"):
             rig.env.exec(":", user="zed")

@@ -103,6 +103,22 @@ def test_after_a_stalled_upload_other_calls_do_not_wait_as_long(proxied, monkeyp
     assert output(env, "echo back") == "back"
 
 
+@pytest.mark.parametrize("compose", [None, "services: {main: {}}"])
+def test_a_start_that_loses_the_engine(tmp_path, monkeypatch, compose):
+    with engine_proxy(monkeypatch) as proxy, open_bench(tmp_path) as bench:
+        proxy.spoil(r"POST \S*/start", "drop")
+        with pytest.raises(errors.EngineError):
+            bench.write(compose).start()
+
+
+def test_a_build_that_loses_the_engine(tmp_path, monkeypatch):
+    build = build_of(tmp_path, f"FROM {IMAGE}\nRUN sleep 60 # {uuid.uuid4()}")
+    with engine_proxy(monkeypatch) as proxy, open_bench(tmp_path) as bench:
+        proxy.drop_all_soon_after(r"POST \S*/session")
+        with pytest.raises(errors.EngineError, match="building the image"):
+            bench.provider.images.get(build, 120)
+
+
 def test_what_an_outage_leaves_is_named_with_the_command_that_removes_it(
     tmp_path, monkeypatch, capsys
 ):
