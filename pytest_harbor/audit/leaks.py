@@ -81,7 +81,8 @@ def _hidden(task: Task) -> Iterator[tuple[Path, bool]]:
     """Each file of the tests and solutions, and whether its name suggests that it is secret."""
     for step in task.steps:
         for folder in filter(Path.is_dir, (*step.verifier.tests, step.solution)):
-            for name, path in files.uploadable(folder, task.path):
+            for name in task.files_in(folder):
+                path = folder / name
                 is_file = path.is_file() and path.stat().st_size >= _LEAST_BYTES
                 if is_file and not _HARMLESS.fullmatch(path.name):
                     yield path, name in _ENTRIES or bool(_TELLING.search(name))

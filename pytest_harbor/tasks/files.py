@@ -68,13 +68,12 @@ def walk_linked(folder: Path, links: Links) -> Iterator[Path]:
 
 
 def uploadable(
-    folder: Path, links: Links | Path, *, for_agent: bool = False
+    folder: Path, links: Links, *, for_agent: bool = False
 ) -> Iterator[tuple[str, Path]]:
     """Yield the name and source of all that a tests, solution or workdir folder uploads.
 
     A link within the folder stays a link. One to elsewhere gives what it points to.
     """
-    links = links if isinstance(links, Links) else Links(links)
     root = links.follow(folder, for_agent=for_agent)
 
     def visit(here: Path, prefix: str, rules: _Rules) -> Iterator[tuple[str, Path]]:

@@ -5,6 +5,7 @@ not lead to what a container was never meant to get: hidden files, jobs and, for
 container, any task's tests or solution.
 """
 
+import getpass
 import os
 from contextlib import suppress
 from functools import cached_property
@@ -45,7 +46,14 @@ def _bound(task_dir: Path, root: Path | None) -> Path:
     if root is None or not resolves_inside(task_dir, root):
         return task_dir
     # pytest can take the home folder, or one above it, for a rootdir. That is no project.
-    return task_dir if resolves_inside(Path(os.path.expanduser("~")), root) else real(root)
+    return task_dir if resolves_inside(account_home(), root) else real(root)
+
+
+def account_home() -> Path:
+    """Return the user's real home folder. CI jobs often point `HOME` at the project instead."""
+    with suppress(KeyError, OSError, RuntimeError):
+        return Path(f"~{getpass.getuser()}").expanduser()
+    return Path("/home")
 
 
 class Links:

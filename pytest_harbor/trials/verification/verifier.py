@@ -17,7 +17,7 @@ from pytest_harbor.errors import (
     VerifierTimeoutError,
 )
 from pytest_harbor.results.rewards import REWARD_FILES
-from pytest_harbor.tasks import files
+from pytest_harbor.tasks.scripts import repair
 from pytest_harbor.tasks.step import Step
 from pytest_harbor.text import file_tail
 from pytest_harbor.trials.trial import Trial
@@ -61,8 +61,7 @@ class Verifier:
 
     @cached_property
     def test_files(self) -> dict[str, Path]:
-        folders, task_dir = self.step.verifier.tests, self.trial.task.path
-        return dict(each for folder in folders for each in files.uploadable(folder, task_dir))
+        return self.trial.task.files_in(*self.step.verifier.tests)
 
     def tests(self) -> Archive:
         archive = Archive()
@@ -84,8 +83,11 @@ class Verifier:
     def stage_bundled(self) -> None:
         """For an image that holds its own tests."""
         self.environment.replace_dirs({VERIFIER_LOGS: 0o777})
-        mode, _ = bundled_script(self.environment)
-        if mode & 0o555 != 0o555:
+        mode, content = bundled_script(self.environment)
+        if len(content) < limits.SCRIPT_BYTES and repair(content) != content:
+            self.trial.log(f"repaired the line endings or byte order mark of the image's {SCRIPT}")
+            self.environment.replace_file(SCRIPT, repair(content), 0o755)
+        elif mode & 0o555 != 0o555:
             self.environment.exec_as_root(f"chmod a+rx {SCRIPT}")
 
     def check_installs(self) -> None:

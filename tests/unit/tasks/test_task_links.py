@@ -121,7 +121,7 @@ def test_a_compose_file_may_use_only_the_links_that_may_be_followed(tmp_path, ta
 
 
 def test_the_home_folder_is_no_project(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setattr("pytest_harbor.tasks.links.account_home", lambda: tmp_path / "home")
     with pytest.raises(TaskError, match="outside the task"):
         linked(tmp_path / "home", "environment", "shared/env").check()
 
