@@ -131,7 +131,8 @@ def calls(commands: Iterable[shell.Command], own_folder: str) -> Iterator[Call]:
     for command in commands:
         for word in command.words:
             if assignment := re.fullmatch(r"(\w+)=(.*)", word):
-                values[assignment[1]] = expand(assignment[2])
+                # `A=$A$A` doubles with each line, and no path is longer than this.
+                values[assignment[1]] = expand(assignment[2])[:4096]
         program, *rest = map(expand, command.arguments)
         operand = next((word for word in rest if not word.startswith("-")), "")
         if program == "cd":

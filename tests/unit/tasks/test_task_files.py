@@ -196,6 +196,7 @@ def test_damage_that_we_do_not_repair_is_refused_with_its_cause(tmp_path, files,
         ("chmod +x /tests/*.sh; /tests/h.sh", False),
         ("cmp /app/h.sh /tests/h.sh", False),
         ("cd /app; ./h.sh", False),
+        pytest.param("A=a; " + "A=$A$A; " * 60 + "$A/h.sh", False, id="doubling"),
         ("./h.sh", False),
     ],
 )
