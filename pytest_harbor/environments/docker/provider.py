@@ -1,5 +1,7 @@
 """Decides what the engine can run, and how."""
 
+from functools import cache
+
 from pytest_harbor.context import RunContext
 from pytest_harbor.environments.base import Environment, Provider
 from pytest_harbor.environments.docker import resources
@@ -30,8 +32,9 @@ class DockerProvider(Provider):
         networks = Networks(engine, settings.env_options.get("subnets"), host.announce)
         reaper = Reaper(resources.__name__)
         quota = DiskQuota(host.job_id, host.announce)
+        say_once = cache(host.announce)  # An environment may be stopped twice in one outage.
         self._backend = Backend(
-            engine, self.images, networks, self.firewall, quota, reaper, host.announce
+            engine, self.images, networks, self.firewall, quota, reaper, say_once
         )
         self._projects = Projects(engine, host.variables, settings.allow_host_access)
 

@@ -125,11 +125,12 @@ def test_what_an_outage_leaves_is_named_with_the_command_that_removes_it(
     with engine_proxy(monkeypatch) as proxy, open_bench(tmp_path) as bench:
         env = bench.write("services: {main: {}}").start()
         proxy.outage = "drop"
-        with pytest.raises(errors.EngineError):
-            env.stop()
+        for _ in range(2):
+            with pytest.raises(errors.EngineError):
+                env.stop()
         proxy.outage = None
         monkeypatch.undo()
-        line = capsys.readouterr().out.splitlines()[-1]
+        [line] = capsys.readouterr().out.splitlines()
         assert line.startswith(f"{env.id} could not be removed")
         subprocess.run(["sh", "-ec", line.partition("yourself: ")[2]], check=True)
         assert not any(leftovers(env).values())
