@@ -2,8 +2,9 @@
 
 import shlex
 from collections.abc import Iterator
+from contextlib import contextmanager
 
-from pytest_harbor.errors import HarborError
+from pytest_harbor.errors import ConfigError, HarborError
 from pytest_harbor.reports import phoenix
 from pytest_harbor.reports.data import stored_verdicts
 from pytest_harbor.reports.html import report
@@ -13,6 +14,8 @@ from pytest_harbor.results.summary import Summary
 from pytest_harbor.scoring.gates import parse_gates
 from pytest_harbor.scoring.scorecard import Scorecard, check_baseline
 from pytest_harbor.settings import Settings
+
+NO_GATES_HINT = "To run without the configured gates and baseline, add --harbor-no-gates."
 
 #: An interrupted run must end soon.
 _HURRIED_SEC = 0.5
@@ -24,14 +27,26 @@ class Reporter:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._gates = parse_gates(settings.gates)
-        self._baseline = load_baseline(settings.baseline)
-        check_baseline(self._gates, self._baseline)
+        with self._naming_no_gates():
+            self._baseline = load_baseline(settings.baseline)
+            check_baseline(self._gates, self._baseline)
         self._last: tuple[Summary, Scorecard] | None = None
+
+    @contextmanager
+    def _naming_no_gates(self) -> Iterator[None]:
+        """Add the way out to the refusal of a gate or a baseline that does not fit the run."""
+        try:
+            yield
+        except ConfigError as error:
+            if self._settings.no_gates:
+                raise
+            raise ConfigError(f"{error}\n{NO_GATES_HINT}") from None
 
     def check(self, plan: Summary) -> None:
         """Raise ConfigError now if the planned trials could not be judged or published later."""
         plan.check_threshold()
-        self.card(plan)
+        with self._naming_no_gates():
+            self.card(plan)
         if self._settings.phoenix:
             phoenix.check(self._settings.phoenix)
 

@@ -14,6 +14,7 @@ from pytest_harbor.results.stored_verdicts import (
 from pytest_harbor.results.summary import TrialRecord
 from pytest_harbor.scoring.baseline import Comparison
 from pytest_harbor.scoring.confidence import confidence
+from pytest_harbor.scoring.groups import groups
 from pytest_harbor.scoring.interval import Interval
 from pytest_harbor.scoring.metrics import Metric, Sample
 from pytest_harbor.scoring.scorecard import Scorecard
@@ -29,6 +30,8 @@ def render(card: Scorecard) -> str:
             "gate": str(verdict.gate),
             "verdict": verdict.outcome,
             "explanation": explain(card, verdict),
+            "keyword": verdict.gate.keyword,
+            "covered_tasks": sorted(card.scopes[verdict.gate].tasks),
             "agents": {fared.agent: _agent_verdict(fared) for fared in verdict.agents},
         }
         for verdict in card.verdicts
@@ -52,6 +55,7 @@ def render(card: Scorecard) -> str:
         "renamed_tasks": card.renamed,
         "missing_agents": card.missing_agents,
         "gates": gates,
+        "ungated_tasks": card.ungated_tasks,
         "agents": {agent: _agent(card, sample) for agent, sample in card.samples.items()},
         "comparisons": {agent: _comparison(card, each) for agent, each in card.comparisons.items()},
     }
@@ -89,7 +93,16 @@ def _agent(card: Scorecard, sample: Sample) -> Json:
         for task, trials in sample.tasks.items()
     }
     overall = {str(metric): _metric(sample, metric) for metric in metrics}
-    return {**_counts(sample.trials), "metrics": overall, "tasks": tasks}
+    grouped = {
+        f"{kind}s": {name: _group(group, metrics) for name, group in found.items()}
+        for kind, found in groups(sample, card.summary.keywords).items()
+    }
+    return {**_counts(sample.trials), "metrics": overall, "tasks": tasks, **grouped}
+
+
+def _group(group: Sample, metrics: list[Metric]) -> Json:
+    values = {str(metric): _interval(group.overall(metric)) for metric in metrics}
+    return {**_counts(group.trials), "metrics": values, "tasks": list(group.tasks)}
 
 
 def _metric(sample: Sample, metric: Metric) -> Json:

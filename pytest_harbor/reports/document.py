@@ -16,9 +16,13 @@ from pytest_harbor.reports.figures import UNKNOWN, count, duration, limits, list
 from pytest_harbor.results.summary import Summary, TrialRecord, range_text
 from pytest_harbor.scoring.baseline import Comparison
 from pytest_harbor.scoring.confidence import clopper_pearson, confidence
+from pytest_harbor.scoring.groups import groups
 from pytest_harbor.scoring.interval import Interval
 from pytest_harbor.scoring.metrics import MEAN, Metric, Sample, number_keys
 from pytest_harbor.scoring.scorecard import Scorecard, pass_metrics
+
+#: A short report keeps this many tags and folders.
+_MOST_GROUPS = 8
 
 
 class FigureTable(NamedTuple):
@@ -91,7 +95,31 @@ def _agent(card: Scorecard, sample: Sample, most_rows: int | None) -> Section:
         ranges = listing([*map(range_text, sorted(sample.ranges))], 6)
         remarks.append(f"The mean adds up scores of different ranges: {ranges}.")
     tables = [_task_table(sample, tasks)] if tasks else []
-    return Section(title, [*tables, _metric_table(card, sample), *remarks])
+    tables += [_metric_table(card, sample), *_group_tables(card, sample, most_rows)]
+    return Section(title, [*tables, *remarks])
+
+
+def _group_tables(card: Scorecard, sample: Sample, most_rows: int | None) -> Iterator[FigureTable]:
+    """Yield the tables by tag and by folder, worst first.
+
+    A short report keeps the largest groups, and only if one of them differs from the whole.
+    """
+    metrics = [MEAN, *pass_metrics(sample.fewest_trials)]
+    for kind, found in groups(sample, card.summary.keywords).items():
+        shown = sorted(found.items(), key=lambda pair: -len(pair[1].tasks))
+        header = kind
+        if most_rows is not None:
+            shown = shown[:_MOST_GROUPS]
+            if all(group.overall(MEAN) == sample.overall(MEAN) for _, group in shown):
+                continue
+            header += f" ({len(shown)} of {len(found)})" * (len(shown) < len(found))
+        rows = [
+            [name, str(len(group.tasks)), _passes(group.trials)]
+            + [span(group.overall(metric)) for metric in metrics]
+            for name, group in sorted(shown, key=lambda pair: pair[1].overall(MEAN))
+        ]
+        if rows:
+            yield FigureTable([header, "tasks", "passed", *map(str, metrics)], rows)
 
 
 def _task_table(sample: Sample, tasks: list[str]) -> FigureTable:

@@ -7,6 +7,7 @@ from pytest_harbor.results.summary import Summary, TrialRecord
 from pytest_harbor.scoring.baseline import Comparison
 from pytest_harbor.scoring.gates import Bound, Gate
 from pytest_harbor.scoring.regression import Regression
+from pytest_harbor.scoring.scope import Scope
 from pytest_harbor.scoring.scorecard import Scorecard
 from pytest_harbor.scoring.verdicts import AgentVerdict, Verdict
 
@@ -21,15 +22,39 @@ def headline(verdict: Verdict) -> str:
 def explain(card: Scorecard, verdict: Verdict) -> list[str]:
     """Explain a verdict, with one point a line."""
     lines = [] if verdict.agents else ["There were no trials."]
+    scope = card.scopes[verdict.gate]
     for fared in verdict.agents:
         comparison = card.comparisons.get(fared.agent) if verdict.gate.delta else None
+        lost = scope.lost(comparison) if comparison else []
+        comparison = scope.comparison(comparison) if comparison else None
         lines.append(f"{fared.agent}: {_measurement(verdict.gate, fared, comparison)}.")
         lines += _causes(verdict.gate, fared)
         lines += _unpaired(comparison) if comparison else []
+        if lost:
+            lines.append(
+                f"Not selected now, but perhaps in the baseline: {listing(lost, _NAMED)}. The gate"
+                " must hold with these too, unless --harbor-allow-missing=GLOB (report:"
+                " --allow-missing) names them."
+            )
+    if verdict.gate.keyword:
+        lines += _coverage(card, scope)
     if verdict.gate.delta and card.missing_agents:
         agents = listing(card.missing_agents, _NAMED)
         lines.append(f"Agents of the baseline that did not run, so not compared: {agents}.")
     return lines + left_out(card.summary)
+
+
+def _coverage(card: Scorecard, scope: Scope) -> list[str]:
+    everything = count(len({trial.task for trial in card.summary.trials}), "task")
+    named = f": {listing(sorted(scope.tasks), _NAMED)}" if scope.tasks else ""
+    lines = [f"Covers {len(scope.tasks)} of {everything}{named}."]
+    if scope.unread:
+        lines.append(f"Tags unknown, so counted as unscored: {listing(scope.unread, _NAMED)}.")
+    if unused := scope.unused_words:
+        lines.append(f"No task has the keyword: {listing(unused, _NAMED)}.")
+    if ungated := card.ungated_tasks:
+        lines.append(f"No gate covers {count(len(ungated), 'task')}: {listing(ungated, _NAMED)}.")
+    return lines
 
 
 def left_out(summary: Summary) -> list[str]:

@@ -29,6 +29,8 @@ SUMMARY_FILE = "summary.json"
 VERDICTS_FILE = "verdicts.json"
 REPORT_FILE = "report.html"
 JOB_LOG = "job.log"
+#: Has a line for each test that counts as a trial, from when it ends.
+TESTS_FILE = "tests.jsonl"
 #: A job and each of its trials have these three, in Harbor's formats.
 CONFIG_FILE, LOCK_FILE, RESULT_FILE = "config.json", "lock.json", "result.json"
 TRIAL_LOG = "trial.log"
@@ -358,11 +360,30 @@ class JobFolder:
 
     def rebuild_summary(self, known: Iterable[TrialRecord] = ()) -> Summary:
         """Fill the plan with the record of each trial that has ended: `known`, else from disk."""
-        by_folder = {trial.folder: trial for trial in known}
+        known = [*self._test_outcomes(), *known]
+        by_folder = {trial.folder: trial for trial in known if not trial.is_test}
+        # A test has no second try, so its first outcome stands.
+        by_test = {trial.node_id: trial for trial in reversed(known) if trial.is_test}
+
+        def record(planned: TrialRecord) -> TrialRecord:
+            if planned.is_test:
+                return by_test.get(planned.node_id, planned)
+            return by_folder.get(planned.folder) or self.latest(planned)
+
         summary = Summary.read(self.plan_file)
         for trials in (summary.trials, summary.test_trials):
-            trials[:] = (by_folder.get(trial.folder) or self.latest(trial) for trial in trials)
+            trials[:] = map(record, trials)
         return summary
+
+    def add_test_outcome(self, record: TrialRecord) -> None:
+        """Keep a test's outcome for a job that is killed. If that fails, it is then unrun."""
+        with suppress(OSError), open(self.path / TESTS_FILE, "ab", buffering=0) as file:
+            file.write(f"{record.model_dump_json(exclude_defaults=True)}\n".encode())
+
+    def _test_outcomes(self) -> Iterator[TrialRecord]:
+        for line in (Folder(self.path).text(TESTS_FILE, limits.LOG_BYTES) or "").split("\n"):
+            with suppress(ValueError):  # A kill can cut the last line short.
+                yield TrialRecord.model_validate_json(line)
 
     def discard(self) -> None:
         """Remove the folder of a job that never started a trial."""

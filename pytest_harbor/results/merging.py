@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from pytest_harbor.errors import ConfigError
-from pytest_harbor.results.summary import MergedJobs, Summary, TrialRecord
+from pytest_harbor.results.summary import MergedJobs, Summary, TaskKeywords, TrialRecord
 
 #: A trial, with the job that recorded it.
 _Recorded = tuple[Summary, TrialRecord]
@@ -43,8 +43,23 @@ def merge(summaries: Sequence[Summary]) -> Summary:
         dropped_agents=sorted(dropped_agents - {trial.agent for trial in trials}),
         biased=any(summary.biased for summary in summaries),
         trials=trials,
+        keywords=_keywords(summaries),
         merged=_sources(summaries),
     )
+
+
+def _keywords(summaries: Sequence[Summary]) -> dict[str, TaskKeywords]:
+    """Take a task's keywords from the jobs that planned it. Where those differ, it gets none."""
+    planned: dict[str, list[TaskKeywords]] = defaultdict(list)
+    ran = {trial.task for summary in summaries for trial in summary.trials}
+    for summary in summaries:
+        its = {trial.task for trial in summary.trials}
+        for task, keywords in summary.keywords.items():
+            if task in its or task not in ran:
+                planned[task].append(keywords)
+    return {
+        task: found[0] for task, found in planned.items() if found.count(found[0]) == len(found)
+    }
 
 
 def _sources(summaries: Sequence[Summary]) -> MergedJobs | None:

@@ -1,5 +1,6 @@
 """Defines `summary.json`, which has one small record a trial and is all that scoring reads."""
 
+import json
 import math
 import operator
 import posixpath
@@ -125,6 +126,8 @@ class TrialRecord(Stored):
     #: The trial's folder in its job.
     folder: str | None = None
     node_id: str | None = None
+    #: The id of the task's row, if it is one of a family.
+    case: str | None = None
     #: The `id` of the result in which the agent did this work. Reuse and regrades keep it.
     run_id: str | None = None
     #: How the verifier ran, such as `shared` or `separate`. None if it did not.
@@ -133,6 +136,8 @@ class TrialRecord(Stored):
     reused: bool = False
     #: Why `--harbor-reuse` ran the trial again.
     rerun_because: str | None = None
+    #: This is the outcome of a user's test that counts as a trial. It has a score but no rewards.
+    is_test: bool = False
 
     @model_validator(mode="before")
     @classmethod
@@ -146,6 +151,11 @@ class TrialRecord(Stored):
     def file(self) -> str:
         """Return the node id's file, from the rootdir: for a collected trial, its `task.toml`."""
         return str(self.node_id).partition("::")[0]
+
+    @property
+    def task_id(self) -> str:
+        """Return the node id of the trial's task: its file, and a family's row."""
+        return f"{self.file}::{self.case}" if self.case else self.file
 
     @property
     def task_path(self) -> str | None:
@@ -192,6 +202,17 @@ class TrialRecord(Stored):
         return problem or rule.threshold_problem(self.score_range)
 
 
+class TaskKeywords(Stored):
+    """Holds what `-k` matches of a task, so that a stored job can be gated by keyword."""
+
+    #: Its tags, keywords, category and difficulty.
+    tags: list[str] = Field(default_factory=list)
+    #: Its name and those of its folders, file and markers, with spaces between them.
+    names: str = ""
+    #: Its `task.toml` is broken, so it may have any other keyword too.
+    has_unread_tags: bool = False
+
+
 class MergedJobs(Stored):
     """Names the jobs that a summary was merged from."""
 
@@ -219,9 +240,21 @@ class Summary(Stored):
     #: `--lf` or `--sw` chose the trials by their earlier outcome, so they are no fair sample.
     biased: bool = False
     trials: list[TrialRecord]
-    #: The trials of users' own tests, which stay out of tables, gates and baselines.
+    #: The trials that ran for users' own tests. Only a test's outcome can be among `trials`.
     test_trials: list[TrialRecord] = Field(default_factory=list)
+    #: By task, the dropped ones too. Harbor's jobs and those of version 0.1.0 have none.
+    keywords: dict[str, TaskKeywords] = Field(default_factory=dict)
     merged: MergedJobs | None = Field(default=None, exclude=True)
+
+    @property
+    def task_trials(self) -> list[TrialRecord]:
+        """List the collected trials, without the tests that count as trials."""
+        return [trial for trial in self.trials if not trial.is_test]
+
+    @property
+    def agent_runs(self) -> list[TrialRecord]:
+        """List each trial in which an agent works, once."""
+        return [*self.task_trials, *self.test_trials]
 
     def judged(self, rule: PassRule) -> "Summary":
         """Judge every trial by `rule`, even the job's own: version 0.1.0 checked no range."""
@@ -232,7 +265,7 @@ class Summary(Stored):
 
     def check_threshold(self) -> None:
         """Raise ConfigError if the threshold leaves no planned trial a chance to be scored."""
-        ranges = dict.fromkeys(trial.score_range for trial in (*self.trials, *self.test_trials))
+        ranges = dict.fromkeys(trial.score_range for trial in self.agent_runs)
         problems = [self.rule.threshold_problem(each) for each in ranges]
         if problems and all(problems):
             raise ConfigError(f"{problems[0]}.")
@@ -240,8 +273,14 @@ class Summary(Stored):
     def write(self, path: Path) -> None:
         """Write one line a trial, so that a committed baseline stays small and diffs well."""
         lists = {"trials": self.trials, "test_trials": self.test_trials}
-        parts = [self.model_dump_json(exclude=set(lists)).removesuffix("}")]
+        parts = [self.model_dump_json(exclude={*lists, "keywords"}).removesuffix("}")]
         for key, trials in lists.items():
             lines = ",".join("\n" + each.model_dump_json(exclude_defaults=True) for each in trials)
             parts.append(f'"{key}":[{lines}\n]')
+        if self.keywords:
+            lines = ",".join(
+                f"\n{json.dumps(task)}:{each.model_dump_json(exclude_defaults=True)}"
+                for task, each in self.keywords.items()
+            )
+            parts.append(f'"keywords":{{{lines}\n}}')
         write_atomically(path, ",\n".join(parts) + "}")

@@ -14,6 +14,7 @@ class Comparison:
     """Sets one agent against its baseline agent. `before` and `after` hold the shared tasks."""
 
     def __init__(self, baseline: Sample, current: Sample, excused: Collection[str] = ()) -> None:
+        self.baseline, self.current, self.excused = baseline, current, excused
         self.shared = [task for task in current.tasks if task in baseline.tasks]
         self.new = [task for task in current.tasks if task not in baseline.tasks]
         self.missing = [task for task in baseline.tasks if task not in current.tasks]
@@ -30,6 +31,11 @@ class Comparison:
 
     def normalised(self) -> "Comparison":
         return Comparison(self.before.normalised(), self.after.normalised())
+
+    def only(self, tasks: Collection[str]) -> "Comparison":
+        sides = (self.baseline, self.current)
+        baseline, current = (s.only([task for task in s.tasks if task in tasks]) for s in sides)
+        return Comparison(baseline, current, self.excused)
 
     def per_task(self, metric: Metric) -> dict[str, Interval]:
         if metric not in self._changes:
@@ -67,7 +73,7 @@ def renamed_tasks(baseline: Summary, run: Summary) -> dict[str, str]:
     run_names = {trial.task for trial in run.trials}.union(run.dropped_tasks)
     renamed: dict[str, str] = {}
     identities: list[Callable[[TrialRecord], str | None]]
-    identities = [lambda trial: trial.node_id and trial.file, lambda trial: trial.task_digest]
+    identities = [lambda trial: trial.node_id and trial.task_id, lambda trial: trial.task_digest]
     for identity in identities:
         old = _sole_holders(baseline, run_names, identity)
         new = _sole_holders(run, old_names, identity)
@@ -79,7 +85,7 @@ def _sole_holders(
     job: Summary, paired: Collection[str], identity: Callable[[TrialRecord], str | None]
 ) -> dict[str, str]:
     """Map identities to unpaired tasks, where no two share one and no task has two."""
-    unpaired = (trial for trial in job.trials if trial.task not in paired)
+    unpaired = (trial for trial in job.task_trials if trial.task not in paired)
     pairs = dict.fromkeys((key, trial.task) for trial in unpaired if (key := identity(trial)))
     keys, tasks = Counter(key for key, _ in pairs), Counter(task for _, task in pairs)
     return {key: task for key, task in pairs if keys[key] == tasks[task] == 1}
@@ -102,7 +108,9 @@ def aligned(baseline: Summary, run: Summary, renamed: dict[str, str]) -> Summary
         if (name, score_range) != (trial.task, trial.score_range):
             trial = trial.model_copy(update={"task": name, "score_range": score_range})
         trials.append(trial.judged(run.rule))
-    return baseline.model_copy(update={"trials": trials})
+    known = baseline.keywords
+    keywords = known | {new: known[old] for new, old in renamed.items() if old in known}
+    return baseline.model_copy(update={"trials": trials, "keywords": keywords})
 
 
 def matching_tasks(job: Summary, globs: Iterable[str]) -> set[str]:
@@ -111,8 +119,8 @@ def matching_tasks(job: Summary, globs: Iterable[str]) -> set[str]:
     return {
         task
         for task, path in {(trial.task, trial.task_path) for trial in job.trials}
-        for name in (task, task.rpartition("/")[2], path or task)
-        if any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
+        for name in (task, task.partition("/")[2], task.rpartition("/")[2], path or task)
+        if name and any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
     }
 
 

@@ -1,4 +1,4 @@
-"""Parses gates: `[each] METRIC OP NUMBER`, or `no-regression`."""
+"""Parses gates: `[each] METRIC OP NUMBER` or `no-regression`, then perhaps `for KEYWORD`."""
 
 import operator
 import re
@@ -9,6 +9,7 @@ from typing import NamedTuple
 from pytest_harbor.errors import ConfigError
 from pytest_harbor.results.stored_verdicts import Outcome
 from pytest_harbor.scoring.interval import End, Interval
+from pytest_harbor.scoring.keywords import parse_expression
 from pytest_harbor.scoring.metrics import MEAN, Metric
 
 _OPERATORS = {
@@ -22,7 +23,9 @@ _NUMBER = r"[+-]?(?:\d{1,40}(?:\.\d{0,40})?|\.\d{1,40})(?:[eE][+-]?\d{1,2})?"
 _GRAMMAR = (
     "A gate is no-regression or [each] METRIC OP NUMBER, where METRIC is mean, pass@K, pass^K,"
     " mean(KEY), sum(KEY) or delta(METRIC), and OP is >=, >, <=, < or ==."
+    " It may end in `for KEYWORD`."
 )
+_FOR = re.compile(r"(no-regression|.*?[<>=] ?[^<>= ]+) for\b ?(.*)", re.IGNORECASE)
 
 
 class Bound(NamedTuple):
@@ -51,12 +54,14 @@ class Gate(NamedTuple):
     bound: Bound | None
     each: bool = False
     delta: bool = False
+    #: An expression as `-k` takes it. None covers every task.
+    keyword: str | None = None
 
     def __str__(self) -> str:
-        if self.bound is None:
-            return "no-regression"
-        text = f"{self.subject}{self.bound.operator}{self.bound.text}"
-        return f"each {text}" if self.each else text
+        text = "no-regression"
+        if self.bound is not None:
+            text = f"{'each ' * self.each}{self.subject}{self.bound.operator}{self.bound.text}"
+        return f"{text} for {self.keyword}" if self.keyword else text
 
     @property
     def subject(self) -> str:
@@ -73,6 +78,19 @@ def parse_gates(texts: Iterable[str]) -> list[Gate]:
 
 def parse_gate(text: str) -> Gate:
     words = " ".join(text.split())
+    if not (parts := _FOR.fullmatch(words)):
+        return _condition(words, text)
+    gate = _condition(parts[1], text)
+    try:
+        parse_expression(parts[2])
+    except ValueError as error:
+        raise ConfigError(
+            f"the gate {text!r} needs an expression as for -k after `for`: {error}."
+        ) from None
+    return gate._replace(keyword=parts[2])
+
+
+def _condition(words: str, text: str) -> Gate:
     if words.lower() == "no-regression":
         return Gate(MEAN, None, delta=True)
     each = words.lower().startswith("each ")

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from pytest_harbor.errors import ConfigError
-from pytest_harbor.results.summary import Summary
+from pytest_harbor.results.summary import Summary, TrialRecord
 from pytest_harbor.scoring.baseline import (
     Comparison,
     aligned,
@@ -15,7 +15,8 @@ from pytest_harbor.scoring.baseline import (
 )
 from pytest_harbor.scoring.gates import Gate
 from pytest_harbor.scoring.metrics import MEAN, Metric, Sample, Scale, number_keys, samples_of
-from pytest_harbor.scoring.verdicts import Verdict, judge
+from pytest_harbor.scoring.scope import Scope
+from pytest_harbor.scoring.verdicts import Verdict
 
 #: Another job, or the name of an agent of the same job.
 Baseline = Summary | str
@@ -75,20 +76,34 @@ class Scorecard:
         self.missing_agents = [a for a in partners if self.baseline_job and a not in pairs.values()]
         #: Every agent but a baseline agent.
         self._gated = [self.samples[agent] for agent in pairs or self.samples]
-        # A plan has no digests, so tasks that it does not share yet may still pair as renamed.
-        baselines = [
-            each.before if each.shared else partners[pairs[agent]]
-            for agent, each in self.comparisons.items()
-        ]
-        self._check_trial_counts(baselines)
+        self.scopes = {gate: Scope(gate, summary, self.baseline_job) for gate in self.gates}
+        for scope in self.scopes.values():
+            self._check_trial_counts(scope)
 
     @cached_property
     def verdicts(self) -> list[Verdict]:
         verdicts = []
-        for gate in self.gates:
+        for gate, scope in self.scopes.items():
             measured = self.comparisons.values() if gate.delta else self._gated
-            verdicts.append(Verdict(gate, [judge(gate, each) for each in measured]))
+            verdicts.append(Verdict(gate, [*filter(None, map(scope.judge, measured))]))
         return verdicts
+
+    @cached_property
+    def ungated_tasks(self) -> list[str]:
+        """List the tasks that run under gates and decide none of them."""
+        tasks = {trial.task for trial in self.summary.trials if self.gates}
+        return sorted(tasks.difference(*(scope.tasks for scope in self.scopes.values())))
+
+    @property
+    def deciding_trials(self) -> list[TrialRecord]:
+        """List all trials of each task that kept an agent from passing a gate."""
+        deciding = set()
+        for fared in (each for verdict in self.verdicts for each in verdict.agents):
+            if fared.outcome != "passed":
+                unknown = fared.unknown if fared.outcome == "inconclusive" else []
+                tasks = [*fared.tasks, *(trial.task for trial in unknown)]
+                deciding |= {(fared.agent, task) for task in tasks}
+        return [trial for trial in self.summary.trials if (trial.agent, trial.task) in deciding]
 
     @property
     def passed(self) -> bool:
@@ -105,17 +120,21 @@ class Scorecard:
         metrics += [gate.metric for gate in self.gates if gate.metric.k <= most]
         return list(dict.fromkeys(metrics))
 
-    def _check_trial_counts(self, baselines: list[Sample]) -> None:
-        for gate in self.gates:
-            sides = [(sample, "") for sample in self._gated]
-            sides += [(sample, " in the baseline") for sample in baselines if gate.delta]
-            for sample, where in sides:
-                if gate.metric.k > sample.fewest_trials:
-                    raise ConfigError(
-                        f"the gate '{gate}' needs {gate.metric.k} trials of each task, but"
-                        f" {sample.agent} has {sample.fewest_trials}{where}. Lower K, or run"
-                        f" with --harbor-trials={gate.metric.k}."
-                    )
+    def _check_trial_counts(self, scope: Scope) -> None:
+        gate, k = scope.gate, scope.gate.metric.k
+        sides = [(scope.sample(sample), "") for sample in self._gated]
+        for each in map(scope.comparison, self.comparisons.values() if gate.delta else ()):
+            # A plan has no digests, so tasks that it does not share yet may still pair as renamed.
+            sides.append((each.before if each.shared else each.baseline, " in the baseline"))
+        for sample, where in sides:
+            if short := next((its for its in sample.tasks.values() if len(its) < k), None):
+                fix = f"run with --harbor-trials={k}"
+                if short[0].is_test:
+                    fix = f"give {short[0].task} {k} trials"
+                raise ConfigError(
+                    f"the gate '{gate}' needs {k} trials of each task, but {sample.agent} has"
+                    f" {len(short)}{where}. Lower K, or {fix}."
+                )
 
 
 def pass_metrics(trials: int) -> list[Metric]:

@@ -19,7 +19,7 @@ from pytest_harbor.results.folder import (
 )
 from pytest_harbor.results.model import write_atomically
 from pytest_harbor.results.stored_verdicts import StoredVerdicts
-from pytest_harbor.results.summary import TrialRecord
+from pytest_harbor.results.summary import Summary, TrialRecord, range_text
 from pytest_harbor.scoring.scorecard import Scorecard
 
 #: Trials are embedded until either runs out, so that any job's report is quick to write and open.
@@ -76,7 +76,7 @@ class Report:
         return [block("verdicts", verdicts.model_dump()), block("job", job)]
 
     def _trial(self, trial: TrialRecord) -> Json:
-        rerun = _rerun_command(trial, audit=self._audit is not None)
+        rerun = _rerun_command(trial, self._card.summary, audit=self._audit is not None)
         return trial.model_dump(mode="json", exclude=_UNSHOWN, exclude_none=True) | {"rerun": rerun}
 
     def _mutants(self) -> Iterator[TrialRecord]:
@@ -102,14 +102,27 @@ class Report:
                     yield embedded
 
 
-def _rerun_command(trial: TrialRecord, *, audit: bool) -> str | None:
+def _rerun_command(trial: TrialRecord, job: Summary, *, audit: bool) -> str | None:
+    """Return the command that runs just this trial as the job did, whatever is configured."""
     if trial.node_id is None:
         return None
     # pytest would take the first for an option, and the second for a file of arguments.
     target = f"./{trial.node_id}" if trial.node_id.startswith(("-", "@")) else trial.node_id
-    mode = "--harbor-audit" if audit else f"--harbor-agent={trial.agent}"
-    count = [f"--harbor-trials={trial.number}"] if trial.number > 1 else []
+    options = (
+        ["--harbor-audit"] if audit else [f"--harbor-agent={trial.agent}", "--harbor-no-gates"]
+    )
+    rule = job.rule
+    values = {
+        "trials": trial.number,
+        "threshold": f"{rule.threshold:.15g}",
+        "reward_key": rule.reward_key,
+        "score_range": rule.score_range and range_text(rule.score_range),
+        **{name: f"{value:.15g}" for name, value in job.overrides.items()},
+    }
+    options += [
+        f"--harbor-{key.replace('_', '-')}={value}" for key, value in values.items() if value
+    ]
     if trial.node_id.startswith("harbor-datasets/"):  # No such path exists to be an argument.
         *_, task, item = trial.node_id.split("/")
-        return shlex.join(["pytest", "-k", f"{task} and {item.partition('::')[2]}", mode, *count])
-    return shlex.join(["pytest", target, mode, *count])
+        return shlex.join(["pytest", "-k", f"{task} and {item.partition('::')[2]}", *options])
+    return shlex.join(["pytest", target, *options])

@@ -90,7 +90,7 @@ def test_a_trial_opens_to_all_its_evidence(opened):
     shows(dialog, "Solve alpha", "try-2", "42 rows", "1.2K in · 34 out · $0.0125", "agent42.0s")
     shows(dialog, "test_sum", "3 != 4", "style / j / tone", "rather curt")
     shows(dialog, "first line", "bytes left out", "last line")
-    shows(dialog, "pytest tasks/alpha/task.toml::new-2 --harbor-agent=new --harbor-trials=2")
+    shows(dialog, "pytest tasks/alpha/task.toml::new-2 --harbor-agent=new --harbor-no-gates")
     dialog.get_by_text("out.csv").click()
     shows(dialog, "a,b")
     with opened.expect_popup() as whole:

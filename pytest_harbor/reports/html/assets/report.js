@@ -37,7 +37,9 @@ function partView(part) {
 }
 
 /** The first rows of the metrics are the mean and the pass rates, which have intervals. */
-function agentView({ title, parts: [tasks, metrics, ...notes] }, [agent, trials]) {
+function agentView({ title, parts: [tasks, metrics, ...rest] }, [agent, trials]) {
+  const notes = rest.filter((part) => typeof part === "string");
+  const groups = rest.filter((part) => typeof part !== "string");
   const statuses = [...groupBy(trials, (trial) => trial.status)];
   const headline = metrics.rows.filter(([name]) => name === "mean" || name.startsWith("pass"));
   const figures = headline.slice(0, 4).map(([name, value, interval]) => [
@@ -51,6 +53,7 @@ function agentView({ title, parts: [tasks, metrics, ...notes] }, [agent, trials]
     outcomeBar(Object.fromEntries(statuses.map(([status, its]) => [status, its.length]))),
     facts(figures),
     notes.map(partView),
+    groups.map((part) => fold(`Metrics by ${part.header[0]}`, () => partView(part), part.rows.length <= 8)),
     fold("All metrics", () => partView(metrics)),
     fold("Metrics by task", () => partView(tasks)),
   );
