@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("folder", metavar="TASK", type=click.Path(exists=True, path_type=Path))
+@click.argument("folder", metavar="TASK", type=click.Path(path_type=Path))
 @click.option("--with-tests", is_flag=True, help="Put the tests in /tests.")
 @click.option("--with-solution", is_flag=True, help="Put the solution in /solution.")
 @click.option("--step", "step_name", metavar="NAME", help="Use this step's files, not the first's.")
@@ -43,7 +43,10 @@ def shell(
     pass_env: tuple[str, ...],
     allow_host_access: bool,
 ) -> None:
-    """Open bash in a fresh environment of TASK, as its agent finds it. Exit to remove it."""
+    """Open bash in a fresh environment of TASK, as its agent finds it. Exit to remove it.
+
+    Give a row of a family as TASK/ID.
+    """
     from pytest_harbor.context import HostVariables, RunContext
     from pytest_harbor.environments.base import load_provider
     from pytest_harbor.trials.startup import Environments, prepare_step
@@ -78,13 +81,16 @@ def shell(
 
 def _load(folder: Path) -> "Task":
     from pytest_harbor.tasks.discovery import CONFIG_FILE, is_task
-    from pytest_harbor.tasks.task import Task
+    from pytest_harbor.tasks.family import Catalog
 
     path = (folder.parent if folder.name == CONFIG_FILE else folder).absolute()
-    if not is_task(path):
+    catalog = Catalog(Path.cwd())
+    task = catalog.task(path)
+    if not is_task(task.path):
         raise ConfigError(f"{folder} is not a task: give the folder that holds {CONFIG_FILE}")
-    task = Task.load(path, Path.cwd())
     task.check(verify=False)
+    if (rows := catalog.rows(task)) and rows[0].case:
+        raise ConfigError(f"{folder} is a family; name a row, as in {folder / rows[0].case.id}")
     return task
 
 
@@ -114,6 +120,7 @@ def _upload(
     target, _, entry = script.rpartition("/")
     archive = Archive()
     archive.add_scripts(target, task.files_in(*folders).items(), entry)
+    archive.add_case(target, task.case)
     environment.upload(archive)
     _say(f"{script} is ready to run")
 

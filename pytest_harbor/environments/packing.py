@@ -13,6 +13,7 @@ from typing import IO
 
 from pytest_harbor import limits
 from pytest_harbor.tasks import files, scripts
+from pytest_harbor.tasks.cases import CASE_FILE, Case
 
 
 class Archive:
@@ -70,6 +71,11 @@ class Archive:
                 self.add_bytes(f"{target}/{name}", scripts.repaired(source), 0o755)
             else:
                 self.add_path(f"{target}/{name}", source)
+
+    def add_case(self, target: str, case: Case | None) -> None:
+        """Add the row of a family's task to the folder `target`. Any other task has none."""
+        if case:
+            self.add_bytes(f"{target}/{CASE_FILE}", case.content)
 
     def finish(self) -> IO[bytes]:
         """Return the finished archive, for the caller to read and close."""

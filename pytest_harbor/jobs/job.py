@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from enum import Enum
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -33,6 +33,7 @@ from pytest_harbor.results.summary import Summary, TrialRecord
 from pytest_harbor.results.trial import Extension, now
 from pytest_harbor.settings import Settings
 from pytest_harbor.tasks.discovery import CONFIG_FILE
+from pytest_harbor.tasks.family import Catalog
 from pytest_harbor.tasks.task import Task
 from pytest_harbor.text import printable
 from pytest_harbor.trials.attempt import AgentAttempt, Attempt
@@ -101,7 +102,7 @@ class Job:
         self._deliver: Callable[[tuple[str, str]], object] = self.receive
         self._outputs: list[FileId] = []
         self._models: dict[str, str | None] = {}
-        self._load_task = cache(Task.load)
+        self.catalog = Catalog(settings.root)
         self._reused = PastJob(settings.reuse, "--harbor-reuse") if settings.reuse else None
 
     @cached_property
@@ -133,7 +134,7 @@ class Job:
         return f"agents {agents}; trials {settings.trials}; on {settings.env}"
 
     def task(self, folder: Path) -> Task:
-        return self._load_task(self.fetched.get(folder, folder), self.settings.root)
+        return self.catalog.task(self.fetched.get(folder, folder))
 
     def agent(self, name: str) -> Agent | None:
         """Make the agent of one trial. A job that runs no agent of that name returns None."""
@@ -187,7 +188,7 @@ class Job:
         _ = self.provider  # It is imported now, with all else.
 
     def slots(self, task: Task, file: str) -> list[Slot]:
-        """List the trials that the job has for the task whose `task.toml` has the id `file`."""
+        """List the trials that the job has for the task whose node id is `file`."""
         return plan.slots(self.settings.agents, self.settings.trials)
 
     def test_slots(self, agents: Iterable[str], trials: int | None) -> list[Slot]:
@@ -221,7 +222,7 @@ class Job:
                 agent.check()
             self._models[name] = agent.model if agent else harbor_files.model_in(name)
         files = dict.fromkeys(trial.file for trial in made.trials)
-        folders = (self._task_of(file).path for file in files)
+        folders = (self._task_in(file).path for file in files)
         try:
             harbor_files.write_job_inputs(
                 self.folder, self.settings, self._models, folders, workers
@@ -231,8 +232,12 @@ class Job:
             raise ConfigError(self._cannot_write(error)) from None
         self.begun = made
 
-    def _task_of(self, file: str) -> Task:
+    def _task_in(self, file: str) -> Task:
         return self.task((self.settings.root / file).parent)
+
+    def _task_of(self, planned: TrialRecord) -> Task:
+        task = self._task_in(planned.file)
+        return self.task(task.path / planned.case) if planned.case else task
 
     def _cannot_write(self, error: OSError) -> str:
         return (
@@ -340,7 +345,7 @@ class Job:
         if (record := self.folder.latest(planned)).status != "unrun":
             self.records.append(record)
             return record
-        trial = self.trial(planned, self._task_of(planned.file), self.agent(planned.agent))
+        trial = self.trial(planned, self._task_of(planned), self.agent(planned.agent))
         trial = _amended(trial, attempts=trial.files.attempts or 1)
         attempt = Attempt(trial, Hooks(Environments(self.provider)))
         attempt.result.started_at = None  # How long it ran is not known.
@@ -415,8 +420,9 @@ class Job:
         self.check()
         self.open()
         tasks = {
-            os.path.relpath(folder / CONFIG_FILE, self.settings.root): self.task(folder)
+            plan.task_id(os.path.relpath(folder / CONFIG_FILE, self.settings.root), task): task
             for folder in task_folders
+            for task in self.catalog.rows(self.task(folder)) or [self.task(folder)]
         }
         found = {file: (task, self.slots(task, file)) for file, task in tasks.items()}
         agents = {slot.agent for _, slots in found.values() for slot in slots}
@@ -425,7 +431,7 @@ class Job:
         for planned in self.planned.values():
             environments = Environments(self.provider)
             try:
-                trial = self.trial(planned, tasks[planned.file], self.agent(planned.agent))
+                trial = self.trial(planned, tasks[planned.task_id], self.agent(planned.agent))
                 self.run(trial, Hooks(environments))
             finally:
                 environments.remove()

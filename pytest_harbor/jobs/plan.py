@@ -32,7 +32,7 @@ def slots(agents: Iterable[str], trials: int) -> list[Slot]:
 
 @dataclass
 class Selection:
-    """The tasks that were found, each by the id of its `task.toml`, and what is to run of them."""
+    """The tasks that were found, each by its `task_id`, and what is to run of them."""
 
     found: dict[str, tuple[Task, list[Slot]]]
     #: The tasks and the agents of which at least one trial is selected.
@@ -44,6 +44,11 @@ class Selection:
     ignored: Sequence[str] = ()
     #: Whether trials were picked by their outcome in another run.
     biased: bool = False
+
+
+def task_id(file: str, task: Task) -> str:
+    """Return a task's node id, given that of its `task.toml`, which a family's rows share."""
+    return f"{file}::{task.case.id}" if task.case else file
 
 
 def pass_rule(settings: Settings) -> PassRule:
@@ -70,13 +75,14 @@ def make_plan(selection: Selection, settings: Settings, job_name: str, job_id: s
             number=slot.number,
             folder=trial_folder_name(name, job_id, node_id),
             node_id=node_id,
+            case=task.case.id if task.case else None,
             score_range=task.score_range,
             # So that shards of different versions of a task cannot be merged.
             task_digest=digest_of(task) if settings.shard else None,
         )
 
     found, agents = selection.found, selection.agents
-    names = _distinct_names({file: task.name for file, (task, _) in found.items()})
+    names = _distinct_names({file: task for file, (task, _) in found.items()})
     limits = {key: getattr(settings, key) for key in ("cpus", "memory", "timeout_multiplier")}
     return Summary(
         job_name=job_name,
@@ -102,7 +108,14 @@ def make_plan(selection: Selection, settings: Settings, job_name: str, job_id: s
     )
 
 
-def _distinct_names(names: dict[str, str]) -> dict[str, str]:
+def _distinct_names(tasks: dict[str, Task]) -> dict[str, str]:
     """Name tasks that share a name by their paths, so that their trials are never pooled."""
-    uses = Counter(names.values())
-    return {file: os.path.dirname(file) if uses[name] > 1 else name for file, name in names.items()}
+    uses = Counter(task.name for task in tasks.values())
+
+    def by_path(node_id: str, task: Task) -> str:
+        return os.path.join(os.path.dirname(node_id), *([task.case.id] if task.case else []))
+
+    return {
+        node_id: by_path(node_id, task) if uses[task.name] > 1 else task.name
+        for node_id, task in tasks.items()
+    }

@@ -29,20 +29,20 @@ class PastJob:
             raise ConfigError(f"{option}={path} must be a job folder, with its trials' files")
         self.folder = JobFolder(path)
         self._trials: dict[str, dict[tuple[str, int], TrialRecord]] = {}
-        self._names_by_file: dict[str, str] = {}
+        self._names_by_id: dict[str, str] = {}
         trials = load_summary(path).trials
         for trial in trials:
             self._trials.setdefault(trial.task, {})[trial.agent, trial.number] = trial
-            self._names_by_file[trial.file] = trial.task
+            self._names_by_id[trial.task_id] = trial.task
         self.agents = list(dict.fromkeys(trial.agent for trial in trials))
 
-    def of_task(self, name: str, file: str) -> dict[tuple[str, int], TrialRecord]:
+    def of_task(self, name: str, task_id: str) -> dict[tuple[str, int], TrialRecord]:
         """Return a task's trials by agent and number. A renamed task is found by its place."""
-        return self._trials.get(name) or self._trials.get(self._names_by_file.get(file, ""), {})
+        return self._trials.get(name) or self._trials.get(self._names_by_id.get(task_id, ""), {})
 
     def counterpart(self, planned: TrialRecord) -> TrialRecord | None:
         """Return the trial of the same task, agent and number, if it ran."""
-        found = self.of_task(planned.task, planned.file).get((planned.agent, planned.number))
+        found = self.of_task(planned.task, planned.task_id).get((planned.agent, planned.number))
         return found if found and found.status != "unrun" else None
 
     def reuse(

@@ -2,21 +2,23 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pytest
 
-from pytest_harbor.errors import ConfigError, TaskWarning
+from pytest_harbor.errors import ConfigError, TaskError, TaskWarning
 from pytest_harbor.jobs.job import Job
-from pytest_harbor.jobs.plan import Selection, Slot
+from pytest_harbor.jobs.plan import Selection, Slot, task_id
+from pytest_harbor.plugin.nodes import TaskFile, TaskNode, rows_of
 from pytest_harbor.plugin.shield import SealedFolder, ignored_tasks
-from pytest_harbor.tasks.discovery import CONFIG_FILE
 from pytest_harbor.tasks.task import Task
 from pytest_harbor.text import printable
 
 _SLOT = "_harbor_slot"
+#: A test that is marked with a family is parametrised by the ids of its rows, under this name.
+_TASK = "harbor_task"
 _USAGE = '@pytest.mark.harbor("tasks/NAME", agents=[...], trials=N, instruction="...", verify=True)'
 
 
@@ -46,7 +48,8 @@ class Marker:
     def task_dir(self, node: pytest.Item) -> Path:
         if self.task is None:
             pytest.fail(f"{node.nodeid} uses a Harbor fixture, so it needs {_USAGE}", pytrace=False)
-        return node.config.rootpath / self.task
+        row = node.callspec.params.get(_TASK, "") if hasattr(node, "callspec") else ""
+        return node.config.rootpath / self.task / str(row)
 
     def chosen_agents(self, of_run: Sequence[str], *, named_in_option: bool) -> list[str]:
         """`--harbor` runs the marker's agents; `--harbor-agent` those that both name."""
@@ -60,31 +63,17 @@ class Marker:
 class TrialItem(pytest.Function):
     """A collected trial. It is a `Function`, since only those are given fixtures."""
 
-    file: "TaskFile"
+    task: Task
+    task_id: str
     slot: Slot
 
+    @property
+    def place(self) -> tuple[Path, int]:
+        """Return what orders tasks: their files, and then the lines of a family's rows."""
+        return self.path, self.task.case.line if self.task.case else 0
+
     def reportinfo(self) -> tuple[Path, int, str]:
-        return self.path, 0, printable(f"{self.file.task.name} {self.name}")
-
-
-class TaskFile(pytest.File):
-    """A task's `task.toml`, under which its trials are collected."""
-
-    def __init__(self, *, task: Task, slots: list[Slot], body: object, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self._body = body
-        self.task = task
-        self.slots = slots
-        self.extra_keyword_matches.update(task.keywords)
-
-    def collect(self) -> Iterator[TrialItem]:
-        if self.task.load_error and self.config.option.collectonly:
-            self.warn(TaskWarning(printable(self.task.load_error)))
-        for slot in self.slots:
-            item = TrialItem.from_parent(self, name=str(slot), callobj=self._body)
-            item.file, item.slot = self, slot
-            item.add_marker("harbor")
-            yield item
+        return self.path, 0, printable(f"{self.task.name} {self.name}")
 
 
 def slot_of(item: pytest.Item) -> Slot | None:
@@ -101,7 +90,7 @@ class Collector:
         self._job = job
         self._body = body
         #: Every task that was found, selected or not, by node id.
-        self._files: dict[str, TaskFile] = {}
+        self._found: dict[str, tuple[Task, list[Slot]]] = {}
         #: Other shards' items. They stay in the plan, so that a missing shard shows as unrun.
         self._elsewhere: list[pytest.Item] = []
 
@@ -115,21 +104,34 @@ class Collector:
             args[:] = [arg for arg in args if folders.isdisjoint(paths[arg].parents)]
 
     def collect_task(self, folder: SealedFolder) -> Iterable[TaskFile]:
-        task, node_id = self._job.task(folder.path), folder.task_id
-        self._files[node_id] = TaskFile.from_parent(
-            folder,
-            path=folder.path / CONFIG_FILE,
-            nodeid=node_id,
-            task=task,
-            slots=self._job.slots(task, node_id),
-            body=self._body,
-        )
-        return [self._files[node_id]]
+        task = self._job.task(folder.path)
+        file = TaskFile.of(folder, task, self._job.catalog, self._trials)
+        with suppress(TaskError):  # The file reports a broken family when it is collected.
+            for each in self._job.catalog.rows(task) or [task]:
+                node_id = task_id(file.nodeid, each)
+                self._found[node_id] = each, self._job.slots(each, node_id)
+        return [file]
+
+    def _trials(self, parent: TaskNode) -> Iterator[TrialItem]:
+        task, slots = self._found[parent.nodeid]
+        if task.load_error and parent.config.option.collectonly:
+            parent.warn(TaskWarning(printable(task.load_error)))
+        for slot in slots:
+            item = TrialItem.from_parent(parent, name=str(slot), callobj=self._body)
+            item.task, item.task_id, item.slot = task, parent.nodeid, slot
+            item.add_marker("harbor")
+            yield item
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
-        if _SLOT not in metafunc.fixturenames:
+        if {_SLOT, _TASK}.isdisjoint(metafunc.fixturenames):
             return
         marker = Marker.of(metafunc.definition)
+        if _TASK in metafunc.fixturenames and marker.task is not None:
+            rows = rows_of(self._job.task(marker.task_dir(metafunc.definition)), self._job.catalog)
+            if ids := [row.case.id for row in rows if row.case]:
+                metafunc.parametrize(_TASK, ids, indirect=True)
+        if _SLOT not in metafunc.fixturenames:
+            return
         try:  # Or a test with a misspelt agent would be skipped for good.
             for name in marker.agents or ():
                 self._job.agents.check_name(name)
@@ -158,9 +160,10 @@ class Collector:
         # A task that two arguments name is still one task.
         first = {item.nodeid: item for item in reversed(items) if isinstance(item, TrialItem)}
         items[:] = [item for item in items if first.get(item.nodeid, item) is item]
-        tasks = sorted({item.path for item in first.values()})
-        beyond = set(tasks[self._job.settings.limit or len(tasks) :])
-        _deselect(config, items, [item for item in items if item.path in beyond])
+        if limit := self._job.settings.limit:
+            places: dict[pytest.Item, tuple[Path, int]] = {item: item.place for item in first.values()}
+            beyond = set(sorted({*places.values()})[limit:])
+            _deselect(config, items, [item for item in items if places.get(item) in beyond])
         if shard := self._job.settings.shard:
             # By node id, since another plugin may shuffle the items differently on each machine.
             trials = sorted(filter(slot_of, items), key=lambda item: item.nodeid)
@@ -175,8 +178,8 @@ class Collector:
             return
         selected = [i for i in (*session.items, *self._elsewhere) if isinstance(i, TrialItem)]
         selection = Selection(
-            found={node_id: (file.task, file.slots) for node_id, file in self._files.items()},
-            tasks={item.file.nodeid for item in selected},
+            found=self._found,
+            tasks={item.task_id for item in selected},
             agents={item.slot.agent for item in selected},
             tests={i.nodeid: trial for i in session.items if (trial := self._trial_of_test(i))},
             ignored=ignored_tasks(session.config),

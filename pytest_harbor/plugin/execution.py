@@ -68,7 +68,7 @@ class Execution:
 
     def task(self, item: pytest.Item) -> Task:
         if isinstance(item, TrialItem):
-            task = item.file.task
+            task = item.task
         else:
             task = self._job.task(Marker.of(item).task_dir(item))
             if task.load_error:

@@ -1,7 +1,8 @@
 """Makes one `--harbor-lint` item of each task. Lint needs no engine and makes no job folder."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from warnings import warn_explicit
@@ -9,9 +10,12 @@ from warnings import warn_explicit
 import pytest
 
 from pytest_harbor.errors import TaskWarning
+from pytest_harbor.plugin.nodes import TaskFile, TaskNode
 from pytest_harbor.plugin.shield import COLLECT_TASK, SealedFolder
 from pytest_harbor.tasks.discovery import CONFIG_FILE
+from pytest_harbor.tasks.family import Catalog
 from pytest_harbor.tasks.lint import lint
+from pytest_harbor.tasks.problems import Problem
 from pytest_harbor.tasks.task import Task
 from pytest_harbor.text import printable
 
@@ -50,7 +54,7 @@ class _MustLint:
     _linted = False
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._linted |= report.nodeid.endswith(f"{CONFIG_FILE}::lint")
+        self._linted |= f"{CONFIG_FILE}::" in report.nodeid and report.nodeid.endswith("::lint")
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if not self._linted:
@@ -61,30 +65,29 @@ class _MustLint:
             terminalreporter.line("harbor: no task was linted; name the tasks' folder")
 
 
-def _collect_task(folder: SealedFolder) -> Iterable["LintFile"]:
-    task = Task.load(folder.source, folder.config.rootpath)
-    path = folder.path / task.config_file.name
-    return [LintFile.from_parent(folder, path=path, nodeid=folder.task_id, task=task)]
+def _collect_task(folder: SealedFolder) -> Iterable[TaskFile]:
+    config = folder.config
+    catalog = Catalog(config.rootpath)
+    task = catalog.task(folder.source)
+    trusted = any(get("harbor_allow_host_access") for get in (config.getoption, config.getini))
+    # Each row of a family was checked when it was read, and they share all else.
+    problems = cache(partial(lint, task, allow_host_access=trusted))
 
+    def items(parent: TaskNode) -> Iterable[LintItem]:
+        item = LintItem.from_parent(parent, name="lint")
+        item.task, item.problems = parent.task, problems
+        return [item]
 
-class LintFile(pytest.File):
-    def __init__(self, *, task: Task, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.task = task
-        self.extra_keyword_matches.update(task.keywords)
-
-    def collect(self) -> Iterator["LintItem"]:
-        yield LintItem.from_parent(self, name="lint")
+    return [TaskFile.of(folder, task, catalog, items)]
 
 
 class LintItem(pytest.Item):
-    parent: LintFile
+    task: Task
+    problems: Callable[[], list[Problem]]
 
     def runtest(self) -> None:
-        config = self.config
-        trusted = any(get("harbor_allow_host_access") for get in (config.getoption, config.getini))
         failures, warnings = [], []
-        for problem in lint(self.parent.task, allow_host_access=trusted):
+        for problem in self.problems():
             subject = f"{problem.path.name} " if problem.file_is_subject else ""
             text = printable(f"[{problem.rule}] {subject}{problem.message}")
             if problem.fatal:
@@ -94,4 +97,4 @@ class LintItem(pytest.Item):
         report_findings(failures, warnings)
 
     def reportinfo(self) -> tuple[Path, int, str]:
-        return self.path, 0, f"{self.parent.task.name} lint"
+        return self.path, 0, f"{self.task.name} lint"

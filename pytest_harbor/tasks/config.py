@@ -24,6 +24,7 @@ from pytest_harbor.tasks.network import NetworkMode, NetworkPolicy, allowed_host
 MAIN_SERVICE = "main"
 #: The name, below `[metadata]`, of the table that holds our own settings for a task.
 PLUGIN_TABLE = "pytest-harbor"
+CASES_SUFFIXES = (".jsonl", ".ndjson", ".csv", ".tsv")
 
 #: `inf` is no limit.
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=True)]
@@ -269,6 +270,7 @@ class StepTable(Table):
 class PluginTable(Table):
     """Holds `[metadata.pytest-harbor]`. Harbor ignores it, so every key in it is meant for us."""
 
+    cases: str | None = None
     score_range: tuple[float, float] | None = None
     may_change: tuple[str, ...] = ()
 
@@ -283,6 +285,17 @@ class PluginTable(Table):
             )
             raise ValueError(f"unknown key {key}; {hint}")
         return table
+
+    @field_validator("cases")
+    @classmethod
+    def _file_of_the_task(cls, name: str) -> str:
+        path = PurePosixPath(name)
+        _require(
+            not path.is_absolute() and ".." not in path.parts and "\0" not in name,
+            "must be a path inside the task; to share a file, link to it from there",
+        )
+        _require(path.suffix.lower() in CASES_SUFFIXES, "must name a .jsonl, .csv or .tsv file")
+        return name
 
     @field_validator("score_range", mode="before")
     @classmethod

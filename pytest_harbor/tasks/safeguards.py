@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from pytest_harbor.tasks.config import PLUGIN_TABLE, TaskConfig, is_like_plugin_table
+from pytest_harbor.tasks.config import CASES_SUFFIXES, PLUGIN_TABLE, TaskConfig, is_like_plugin_table
 from pytest_harbor.tasks.problems import INVALID_CONFIG, Keys, Problem
 from pytest_harbor.tasks.step import Step
 from pytest_harbor.tasks.toml import UnknownKey, unknown_keys
@@ -47,7 +47,7 @@ _SAFEGUARDS = {
         r"((max|agent|verifier|test|build)_)*(time_?out|time_limit)(_(s|secs?|seconds|ms|min\w*))?",
     ),
     _SCORING: (("min_reward", "multi_step_reward_strategy"), r"reward_strategy|minimum_reward"),
-    _PLUGIN: (("score_range", "may_change"), r"(?!)"),
+    _PLUGIN: (("score_range", "may_change", "cases"), r"(?!)"),
 }
 _TABLES = ("agent", "verifier", "environment", "steps", "healthcheck", "collect", "metadata")
 
@@ -121,6 +121,8 @@ def _is_lost(keys: Keys, value: Any, steps: tuple[Step, ...]) -> bool:
             return value == "separate" and not is_separate
         case "artifacts":
             return is_separate and isinstance(value, list) and not steps[-1].artifacts
+        case "cases":
+            return keys[0] == "metadata" and str(value).lower().endswith(CASES_SUFFIXES)
         case "user":
             return keys[:2] == ("verifier", "env") and not steps[0].verifier.user
     return False

@@ -1,6 +1,8 @@
 """Writes a new task that is sound as it stands, for its author to change."""
 
+import shutil
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from pytest_harbor.errors import ConfigError
@@ -25,18 +27,32 @@ def create_task(folder: Path, *, separate_verifier: bool, steps: int | None) -> 
         )
     names = [f"step-{number + 1}" for number in range(steps or 0)]
     files = {folder / name: text for name, text in _files(names, separate_verifier)}
-    try:
-        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-            raise ConfigError(
-                f"{folder} already exists and is never overwritten; choose a new name"
-            )
+    with new_folder(folder):
         for path, text in files.items():
             path.parent.mkdir(parents=True, exist_ok=True)
             path.touch(0o777 if path.suffix == ".sh" else 0o666, exist_ok=False)
             path.write_bytes(text.encode())
+    return list(files)
+
+
+@contextmanager
+def new_folder(folder: Path) -> Iterator[None]:
+    """Make `folder`, which may exist if it is empty. If the block fails, nothing is left in it."""
+    try:
+        existed = folder.exists()
+        if existed and (not folder.is_dir() or any(folder.iterdir())):
+            raise ConfigError(
+                f"{folder} already exists and is never overwritten; choose a new name"
+            )
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            yield
+        except BaseException:
+            for path in folder.iterdir() if existed else [folder]:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+            raise
     except OSError as error:
         raise ConfigError(f"{folder} cannot be made: {error.strerror}") from None
-    return list(files)
 
 
 def _files(steps: list[str], separate: bool) -> Iterator[tuple[str, str]]:

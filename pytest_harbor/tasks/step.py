@@ -1,10 +1,11 @@
 """Resolves each step, one run of agent and verifier, with all that it inherits from its task."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_harbor import limits
+from pytest_harbor.tasks.cases import Case
 from pytest_harbor.tasks.config import (
     Artifact,
     CollectHook,
@@ -63,10 +64,13 @@ class Step:
     collect: tuple[CollectHook, ...]
     artifacts: tuple[Artifact, ...]
     min_reward: dict[str, float]
+    #: The row of a family whose values the instruction is given.
+    case: Case | None = field(default=None, repr=False)
 
     @property
     def instruction(self) -> str:
-        return without_canary(read_text(self.folder / INSTRUCTION_FILE, limits.INSTRUCTION_BYTES))
+        text = without_canary(read_text(self.folder / INSTRUCTION_FILE, limits.INSTRUCTION_BYTES))
+        return self.case.fill(text) if self.case else text
 
     @property
     def workdir_files(self) -> Path | None:

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from pytest_harbor import limits
 from pytest_harbor.errors import CannotRunError, TaskError
 from pytest_harbor.tasks import digest, files, scripts
+from pytest_harbor.tasks.cases import Case
 from pytest_harbor.tasks.checks import SETUP_SCRIPT, SOLVE_SCRIPT, TEST_SCRIPT, FileChecks
 from pytest_harbor.tasks.config import TaskConfig
 from pytest_harbor.tasks.discovery import CONFIG_FILE
@@ -31,6 +32,8 @@ class Task:
     load_problem: Problem | None = None
     #: The task's links may point anywhere in this project. See `links` for the rules.
     root: Path | None = None
+    #: The row, if this is one task of a family. The agent must never be shown it.
+    case: Case | None = field(default=None, repr=False)
 
     @classmethod
     def load(cls, path: Path, root: Path | None = None) -> "Task":
@@ -53,11 +56,17 @@ class Task:
 
     @property
     def name(self) -> str:
-        return self.config.task.name if self.config.task else encodable(self.path.name)
+        name = self.config.task.name if self.config.task else encodable(self.path.name)
+        return f"{name}/{self.case.id}" if self.case else name
 
     @property
     def config_file(self) -> Path:
         return self.path / CONFIG_FILE
+
+    @property
+    def cases_file(self) -> Path | None:
+        """Return the file of rows, if the task is a family or one of its rows."""
+        return self.path / name if (name := self.config.plugin.cases) else None
 
     @property
     def score_range(self) -> tuple[float, float] | None:
@@ -97,7 +106,7 @@ class Task:
         for key in ("tags", "category", "difficulty"):
             value = self.config.metadata.get(key, [])
             words += map(str, value if isinstance(value, list) else [value])
-        return set(words)
+        return {*words, *(self.case.tags if self.case else ())}
 
     def _quoted_words(self) -> list[str]:
         """List the quoted words of a broken `task.toml`, so that `-k TAG` does not drop it."""
@@ -116,7 +125,7 @@ class Task:
 
     @cached_property
     def digest(self) -> str:
-        return digest.package_digest(self.path, self.links)
+        return digest.Package(self.path, self.links).digest({})
 
     @cached_property
     def content_hash(self) -> str:

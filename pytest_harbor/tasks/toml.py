@@ -1,5 +1,7 @@
-"""Turns TOML files into tables, and says clearly what is wrong with them."""
+"""Turns TOML files into tables and back, and says clearly what is wrong with them."""
 
+import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -41,6 +43,34 @@ def read_toml(path: Path, limit: int = limits.TASK_TOML_BYTES) -> dict[str, Any]
         line = getattr(error, "lineno", None)
         problem = file_problem(path, f"is not valid TOML: {error}", INVALID_CONFIG, line)
         raise TaskError(problem) from None
+
+
+def write_toml(table: dict[str, Any], within: str = "") -> str:
+    """Spell a table that `read_toml` gave. Digests depend on this exact spelling."""
+    inner = {key: value for key, value in table.items() if isinstance(value, dict)}
+    text = "".join(f"{_pair(key, value)}\n" for key, value in table.items() if key not in inner)
+    for key, value in inner.items():
+        name = within + _key(key)
+        text += f"\n[{name}]\n{write_toml(value, f'{name}.')}"
+    return text
+
+
+def _pair(key: str, value: object) -> str:
+    return f"{_key(key)} = {_spelt(value)}"
+
+
+def _key(key: str) -> str:
+    return key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else _spelt(key)
+
+
+def _spelt(value: object) -> str:
+    if isinstance(value, dict):
+        return f"{{{', '.join(_pair(*each) for each in value.items())}}}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_spelt, value))}]"
+    if isinstance(value, str | bool):
+        return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+    return str(value)  # Python spells numbers, dates and times as TOML does.
 
 
 def validate(model: type[T], data: object, source: object, within: Keys = ()) -> T:

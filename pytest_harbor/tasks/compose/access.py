@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from pytest_harbor.errors import TaskError
 from pytest_harbor.tasks.compose.model import Model, nested
 from pytest_harbor.tasks.config import EnvironmentTable
+from pytest_harbor.tasks.links import real
 from pytest_harbor.tasks.network import NetworkPolicy
 from pytest_harbor.tasks.problems import Keys, Problem
 from pytest_harbor.tasks.step import COMPOSE_FILE
@@ -98,6 +99,7 @@ class Access:
                 raise TaskError(problem)
 
     def problems(self, model: Model) -> Iterator[Problem]:
+        yield from self._shown_cases(model)
         privileges = list(self._privileges(model))
         yield from map(self._problem, [*self._outside(model), *_host_resources(model), *privileges])
         for use in [*privileges, *_ways_round_a_firewall(model)] if self._is_restricted else ():
@@ -113,6 +115,17 @@ class Access:
             " --harbor-allow-host-access if you trust the task."
         )
         return Problem(self._file, message, use.rule, keys=use.keys, fatal=not self._allowed)
+
+    def _shown_cases(self, model: Model) -> Iterator[Problem]:
+        """Report what would give a container all rows of a family. No option allows that."""
+        cases = self._task.cases_file
+        for keys, where, path in _paths(model):
+            if cases and os.path.isabs(path) and real(cases).is_relative_to(real(Path(path))):
+                message = (
+                    f"{where} gives a container {cases.name}, which the agent must not see; name a"
+                    " folder that does not hold it"
+                )
+                yield Problem(self._file, message, keys=keys)
 
     def _outside(self, model: Model) -> Iterator[_Use]:
         for keys, where, path in _paths(model):
