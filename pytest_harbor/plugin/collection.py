@@ -161,7 +161,9 @@ class Collector:
         first = {item.nodeid: item for item in reversed(items) if isinstance(item, TrialItem)}
         items[:] = [item for item in items if first.get(item.nodeid, item) is item]
         if limit := self._job.settings.limit:
-            places: dict[pytest.Item, tuple[Path, int]] = {item: item.place for item in first.values()}
+            places: dict[pytest.Item, tuple[Path, int]] = {
+                item: item.place for item in first.values()
+            }
             beyond = set(sorted({*places.values()})[limit:])
             _deselect(config, items, [item for item in items if places.get(item) in beyond])
         if shard := self._job.settings.shard:

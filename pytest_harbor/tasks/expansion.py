@@ -30,7 +30,8 @@ def expand_family(folder: Path, target: Path, root: Path) -> int:
         if each.table.docker_image or not (each.folder / DOCKERFILE).is_file():
             raise ConfigError(
                 "Harbor uploads nothing to a verifier's own image, so a row can reach it only"
-                f" through its build. Build it from {each.folder / DOCKERFILE}, with no docker_image."
+                f" through its build. Build it from {each.folder / DOCKERFILE}, and name no"
+                " docker_image for it."
             )
     family = Family(template)
     cases = [row.case for row in family.rows.values() if row.case]

@@ -107,7 +107,9 @@ class Family:
         return own | self._dockerfiles | dict.fromkeys(self._case_files, case.content)
 
     def digest_of(self, case: Case) -> str:
-        own = {name: hashlib.sha256(data).hexdigest() for name, data in self.own_files(case).items()}
+        own = {
+            name: hashlib.sha256(data).hexdigest() for name, data in self.own_files(case).items()
+        }
         return self._package.digest(own)
 
     @cached_property

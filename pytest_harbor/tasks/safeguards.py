@@ -6,7 +6,12 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from pytest_harbor.tasks.config import CASES_SUFFIXES, PLUGIN_TABLE, TaskConfig, is_like_plugin_table
+from pytest_harbor.tasks.config import (
+    CASES_SUFFIXES,
+    PLUGIN_TABLE,
+    TaskConfig,
+    is_like_plugin_table,
+)
 from pytest_harbor.tasks.problems import INVALID_CONFIG, Keys, Problem
 from pytest_harbor.tasks.step import Step
 from pytest_harbor.tasks.toml import UnknownKey, unknown_keys
