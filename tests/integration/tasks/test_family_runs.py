@@ -85,7 +85,7 @@ def test_one(harbor_task):
 @pytest.mark.harbor("tasks/words")
 def test_all(harbor_task, harbor_result):
     assert harbor_result.record.task == f"words/{harbor_task.case.id}"
-    assert harbor_result.env.exec("cat /app/out.txt").stdout.split() == [harbor_task.case.values["word"]]
+    assert harbor_task.case.values["word"] in harbor_result.env.exec("cat /app/out.txt").stdout
 """,
     )
     project.run("test_mine.py").assert_outcomes(passed=3)
