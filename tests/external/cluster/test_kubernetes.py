@@ -52,7 +52,7 @@ def test_a_pod_has_the_tasks_resources_a_deadline_and_no_token(rig):
 
 
 def test_the_entrypoint_runs_as_the_images_user(rig):
-    script = 'echo $(id -un) $$ $HOME >/tmp/new; mv /tmp/new /tmp/first; exec "$@"'
+    script = 'echo $(id -un) $PPID $HOME >/tmp/new; mv /tmp/new /tmp/first; exec "$@"'
     entrypoint = json.dumps(["sh", "-c", script, "-"])
     env = rig.start(rig.spec("", f"RUN useradd -G mail one\nUSER one\nENTRYPOINT {entrypoint}"))
 
