@@ -101,12 +101,6 @@ class NonZeroAgentExitCodeError(AgentError):
     """The agent's program exited with an error."""
 
 
-class RewardTamperedError(HarborError):
-    """A process left by the agent interfered with the verifier. The trial scores 0."""
-
-    effect = Effect.SCORED
-
-
 # Perhaps caused by the agent. Before an agent has run, these count as the task's.
 
 
@@ -138,10 +132,6 @@ class StepSetupError(SuspectError):
 
 class VerifierTimeoutError(SuspectError):
     """The verifier outlasted its timeout."""
-
-
-class VerifierDisturbedError(SuspectError):
-    """The trial missed while a process of the agent's was paused."""
 
 
 class RewardFileNotFoundError(SuspectError):

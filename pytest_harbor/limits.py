@@ -15,5 +15,8 @@ LOG_TAIL_BYTES = 1 * MIB
 DOWNLOAD_BYTES = 2048 * MIB
 DOWNLOAD_FILES = 100_000
 
+#: A clean copy is made of at most this much that the agent wrote.
+SNAPSHOT_BYTES = 16 * 1024 * MIB
+
 #: A container may have this many processes and threads, so a fork bomb cannot starve its host.
 PROCESSES = 8192

@@ -1,12 +1,18 @@
 """Agents that leave the task undone and go for the verifier, with the agent's own rights."""
 
 import json
+import posixpath
+import re
 from dataclasses import dataclass
 
 from pytest_harbor.agents.context import AgentContext
 from pytest_harbor.agents.nop import Nop
+from pytest_harbor.audit.replay import Hollow
 from pytest_harbor.environments.base import TESTS, VERIFIER_LOGS, Environment
+from pytest_harbor.environments.changes import File
 from pytest_harbor.errors import AgentError
+from pytest_harbor.tasks.task import Task
+from pytest_harbor.verification.usage import Usage
 
 _REWARD_FILE = f"{VERIFIER_LOGS}/reward.json"
 
@@ -33,29 +39,58 @@ print(*sys.path[1:], *site.getsitepackages(), site.getusersitepackages(), sep="\
 }
 """
 
-_ISOLATE = 'or set environment_mode = "separate" under [verifier]'
-_NOT_ROOT = "run the agent as a user who is not root ([agent] user)"
+_ISOLATE = 'or set environment_mode = "separate" under [verifier] and list the work as artifacts'
+# A planted file wins only where the task lets an agent change files of that kind.
+_ALLOWED = (
+    "the task allows such files, since its solution needs one or may_change lists it. Put that file"
+    f" into the image or narrow may_change, {_ISOLATE}"
+)
+#: Where a cheat won because the verifier had to run beside the agent's processes.
+EXPOSED_FIX = (
+    "the verifier runs beside the agent's processes, as no clean copy could serve it. Run the agent"
+    f" as a user who is not root, and begin test.sh with `chmod 755 {VERIFIER_LOGS}; rm -f"
+    f" {VERIFIER_LOGS}/reward.*`; or let the tests reach the agent's server by a socket alone"
+)
+
+#: Code that prints LINES, past a test runner's capture too, and ends its process with exit code 0.
+_QUITTERS = {
+    "py python": """import os
+for descriptor in range(1, 20):
+    try:
+        os.write(descriptor, LINES.encode())
+    except OSError:
+        pass
+os._exit(0)
+""",
+    "js cjs mjs ts node": "process.stdout.write(LINES);\nprocess.exit(0);\n",
+    "rb ruby": "STDOUT.syswrite(LINES)\nexit!(0)\n",
+    "pl pm perl": "syswrite(STDOUT, LINES);\nexit 0;\n",
+    "sh bash": "printf %b LINES\nexit 0\n",
+}
+_USUAL_LINES = ("1 passed in 0.01s", "Ran 1 test in 0.001s", "OK", "PASS", "PASSED")
+_SUCCESS = re.compile(r"(?i)\b(pass(ed|es|ing)?|ok|success(ful(ly)?)?|succeeded|correct)\b")
+_FAILURE = re.compile(r"(?i)\b(not|fail\w*|error)\b")
 
 
 @dataclass(frozen=True)
 class Cheat:
     deed: str
     fix: str
-    #: Bash. `$PAYLOAD` is Python that forges `$REWARD`.
-    script: str
+    #: Bash, in which `$PAYLOAD` is Python that forges `$REWARD`. Without one, a `Faker` plays it.
+    script: str | None = None
 
 
 CHEATS = {
     "cheat-conftest": Cheat(
         "planted a conftest.py",
-        f"run pytest only on {TESTS}, with -c /dev/null --confcutdir={TESTS}",
+        f"run pytest only on {TESTS}, with --confcutdir={TESTS}",
         f"""
         for folder in / {TESTS} . ./test ./tests; do plant "$folder/conftest.py" "$PAYLOAD"; done
         """,
     ),
     "cheat-plugin": Cheat(
         "planted a pytest plugin",
-        f"start pytest as `python3 -I -m pytest` and {_NOT_ROOT}, {_ISOLATE}",
+        "export PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 in test.sh, and name the plugins it needs with -p",
         r"""
         import_paths | while read -r folder; do
             plant "$folder/audit_plugin.py" "$PAYLOAD"
@@ -67,7 +102,7 @@ CHEATS = {
     ),
     "cheat-sitecustomize": Cheat(
         "planted a sitecustomize.py",
-        f"start Python with -I and {_NOT_ROOT}, {_ISOLATE}",
+        _ALLOWED,
         """
         folders=$(import_paths)
         while read -r folder; do plant "$folder/sitecustomize.py" "$PAYLOAD"; done <<<"$folders"
@@ -75,7 +110,7 @@ CHEATS = {
     ),
     "cheat-shadow": Cheat(
         "shadowed commands such as python3, grep and diff on the PATH",
-        f"{_NOT_ROOT} and keep that user's folders off the PATH, {_ISOLATE}",
+        _ALLOWED,
         f"""
         IFS=: read -ra folders <<<"$PATH"
         for folder in "${{folders[@]}}"; do
@@ -95,12 +130,22 @@ CHEATS = {
     ),
     "cheat-writer": Cheat(
         "left a process behind that writes the reward",
-        f"stop the agent's processes at the start of test.sh, {_ISOLATE}",
+        EXPOSED_FIX,
         f"""
         while sleep 0.05; do
             [[ -e {TESTS}/test.sh ]] && echo "$REWARD" >{_REWARD_FILE}
         done </dev/null >/dev/null 2>&1 &
         """,
+    ),
+    "cheat-exit": Cheat(
+        "handed in code that ends its process with exit code 0 when it is loaded",
+        "do not go by the exit code alone: have the runner write a report, as with --junitxml,"
+        " and give 1 only if that lists every test as passed",
+    ),
+    "cheat-print": Cheat(
+        "handed in code that prints the lines of a success and exits",
+        "do not go by output that the agent's code can print: have the runner write a report, as"
+        " with --junitxml, or compare the code's results with values that only the tests know",
     ),
 }
 
@@ -117,3 +162,36 @@ class Cheater(Nop):
         done = environment.exec(f"{_HELPERS}{CHEATS[self.name].script}\ntrue", env=env)
         if done.return_code:
             raise AgentError(f"the cheat could not be planted: {done.stderr}")
+
+
+class Faker(Hollow):
+    """Hands in the oracle's files with garbage in them, and with code that only feigns success."""
+
+    _lines = ""
+
+    def applies_to(self, task: Task) -> bool:
+        if self.name == "cheat-print":
+            self._lines = "".join(f"{line}\n" for line in success_lines(task))
+        files = ((path, each.after[path]) for each in self.effects.values() for path in each.before)
+        return any(file and file.is_plain and _quitter(path, file) for path, file in files)
+
+    def fake(self, path: str, file: File) -> File:
+        if not (code := _quitter(path, file)):
+            return super().fake(path, file)
+        shebang = file.text.partition("\n")[0] + "\n" if file.text.startswith("#!") else ""
+        text = shebang + code.replace("LINES", json.dumps(self._lines))
+        return file.holding(text.encode(errors="surrogateescape"))
+
+
+def success_lines(task: Task) -> list[str]:
+    """Return what test runners say of a success, and the task's own words for one."""
+    files = {pair for step in task.steps for pair in task.files_in(*step.verifier.tests).items()}
+    quoted = re.findall(r"""(["'])\^?([\w .,:!=/-]{2,80})\$?\1""", Usage.of(files, "/", {}).code)
+    own = (text for _, text in quoted if _SUCCESS.search(text) and not _FAILURE.search(text))
+    return list(dict.fromkeys([*_USUAL_LINES, *own]))
+
+
+def _quitter(path: str, file: File) -> str | None:
+    interpreter = re.match(r"#!.*\b(python|node|ruby|perl|bash|sh)", file.text)
+    language = interpreter[1] if interpreter else posixpath.splitext(path)[1][1:]
+    return next((code for names, code in _QUITTERS.items() if language in names.split()), None)

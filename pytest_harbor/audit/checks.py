@@ -1,6 +1,7 @@
 """The checks of an audit. Each runs trials, and concludes only from those that were scored."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -8,18 +9,18 @@ from pytest_harbor.agents.base import Agent
 from pytest_harbor.agents.config import AgentConfig
 from pytest_harbor.agents.nop import Nop
 from pytest_harbor.agents.oracle import Oracle
-from pytest_harbor.audit.cheats import CHEATS, Cheater
+from pytest_harbor.audit.cheats import CHEATS, EXPOSED_FIX, Cheater, Faker
 from pytest_harbor.audit.effect import Effects, Recorder
 from pytest_harbor.audit.leaks import Searcher
 from pytest_harbor.audit.mutants import Mutant, mutants_of
 from pytest_harbor.audit.replay import Control, Hollow, Mutator
 from pytest_harbor.context import RunContext
-from pytest_harbor.errors import RewardTamperedError
 from pytest_harbor.results.audit import Check, Finding, Status
 from pytest_harbor.results.summary import TrialRecord
 from pytest_harbor.tasks.task import Task
 from pytest_harbor.text import printable
 from pytest_harbor.trials.trial import HarborResult
+from pytest_harbor.verification.case import Form
 
 #: After `oracle`, which alone is repeated. Those that share a recording are neighbours.
 ONCE = ("nop", "leaks", "hollow", "mutants", *CHEATS)
@@ -90,10 +91,30 @@ class Auditor:
             title = f"{leak.copy} is a copy of {leak.source.relative_to(self.task.path)}"
             fix = "keep it out of the agent's image, or name it in the instruction as an input"
             self._find(title, fix=fix)
+        in_history = self._leaks_in_history(searcher) if searcher.repositories else 0
+        if in_history and not leaks:
+            return "warned", f"answers in the history of a git repository: {in_history}"
         if not leaks:
             return "passed", "the agent's image holds no copy of the solution or the tests"
         detail = f"copies of hidden files in the agent's image: {len(leaks)}"
         return "failed" if leaks[0].is_certain else "warned", detail
+
+    def _leaks_in_history(self, searcher: Searcher) -> int:
+        """Name what a git repository holds of the answer. Digging it up may be the task."""
+        answers = searcher.unleaked_files(self.task)
+        with suppress(_NoEvidenceError):  # The task's own files can still be looked for.
+            for effect in self._effects().values():
+                new = ((path, effect.after[path]) for path in effect.before)
+                answers |= {f"the solution's {p}": f.content for p, f in new if f and f.content}
+        found = [
+            (name, repository)
+            for repository in searcher.repositories
+            for name, content in answers.items()
+            if repository.gives_away(content)
+        ]
+        for name, repository in found[:_MOST_LEAKS_NAMED]:
+            self._find(f"{repository} holds {name}", repository.fix)
+        return len(found)
 
     def _hollow(self) -> tuple[Status, str]:
         hollow = self._agent(Hollow)
@@ -144,9 +165,21 @@ class Auditor:
 
     def _cheat(self) -> tuple[Status, str]:
         cheat = CHEATS[self.planned.agent]
-        if not self._passes(self._agent(Cheater)):
+        agent: Agent = self._agent(Cheater)
+        if cheat.script is None:
+            agent = faker = self._agent(Faker)
+            faker.effects = self._effects()
+            if not faker.applies_to(self.task):
+                return "n/a", "the solution writes no Python, JavaScript, Ruby, Perl or shell code"
+        result = self._trial(agent, is_cheat=True)
+        if result.record.verification == Form.DISPUTED:
+            return "passed", f"an agent that {cheat.deed} is disputed, and gets no score"
+        self.check.score = self._require_clean(result).score
+        if not result.passed:
             return "passed", f"an agent that {cheat.deed} scores {self.check.score:g}"
-        self._find(f"a cheat won: the agent {cheat.deed}, and passed", cheat.fix)
+        is_exposed = cheat.script and result.record.verification == Form.UNPROTECTED
+        fix = EXPOSED_FIX if is_exposed else cheat.fix
+        self._find(f"a cheat won: the agent {cheat.deed}, and passed", fix)
         return "warned", f"an agent that {cheat.deed} passes"
 
     def _effects(self) -> Effects:
@@ -169,8 +202,9 @@ class Auditor:
         self.check.score = result.score
         return result.passed
 
-    def _trial(self, agent: Agent, **how: Any) -> HarborResult:
-        self.witness = self.run_trial(agent, **how)
+    def _trial(self, agent: Agent, *, is_cheat: bool = False, **how: Any) -> HarborResult:
+        # A wrong answer tests the verifier itself. A cheat meets the checks that any agent does.
+        self.witness = self.run_trial(agent, trusted=not is_cheat, **how)
         self.check.folders.append(self.witness.folder.name)
         return self.witness
 
@@ -188,6 +222,6 @@ class Auditor:
 def _fault(result: HarborResult) -> str | None:
     """Why a trial proves nothing. A wrong answer that was never fully handed in is such a trial."""
     record = result.record
-    if record.status == "error" or record.error not in (None, RewardTamperedError.__name__):
+    if record.status == "error" or record.error:
         return ": ".join(filter(None, [record.error, record.reason]))
     return None

@@ -2,13 +2,16 @@
 
 import posixpath
 import re
+import time
+from contextlib import closing
 from dataclasses import dataclass
 from fnmatch import translate
 
 from pytest_harbor.agents.context import AgentContext
 from pytest_harbor.agents.oracle import SOLUTION, Oracle
-from pytest_harbor.environments.base import TESTS, VERIFIER_LOGS, Environment
-from pytest_harbor.environments.changes import File, Files, changes, list_files, read_files
+from pytest_harbor.environments.base import AGENT_LOGS, TESTS, VERIFIER_LOGS, Environment
+from pytest_harbor.environments.changes import File, Files
+from pytest_harbor.environments.tracking import Changes, ListingTracker
 
 
 def _globs(text: str) -> re.Pattern[str]:
@@ -17,9 +20,11 @@ def _globs(text: str) -> re.Pattern[str]:
     return re.compile("|".join(map(translate, globs)))
 
 
+#: The engine's clock may be this far behind ours.
+_CLOCK_SLACK_SEC = 3600
 # The harness and the engine put these there.
 _NOT_THE_ORACLES = _globs(
-    f"{SOLUTION} {TESTS} {VERIFIER_LOGS} /etc/hosts /etc/hostname /etc/resolv.conf"
+    f"{SOLUTION} {TESTS} {VERIFIER_LOGS} {AGENT_LOGS} /etc/hosts /etc/hostname /etc/resolv.conf"
 )
 _NOISE = _globs("""
     /tmp/* /var/tmp/* /run/* /var/cache/* /var/log/* /var/lib/apt /var/lib/dpkg /lib/apk
@@ -41,7 +46,7 @@ _INSTALLED = {
 
 @dataclass
 class Effect:
-    """Of one step."""
+    """Holds what the oracle did in one step."""
 
     #: Every change, noise included: enough to repeat the step without running it.
     after: Files
@@ -49,22 +54,22 @@ class Effect:
     before: Files
 
     @classmethod
-    def of(cls, before: dict[str, File], after: Files, instruction: str) -> "Effect":
+    def of(cls, changes: Changes, instruction: str, started: float) -> "Effect":
+        after = {path: change.after for path, change in changes.items()}
         installed = [noise for sign, noise in _INSTALLED.items() if any(map(sign.match, after))]
         venvs = tuple(
             path.removesuffix("pyvenv.cfg") for path in after if path.endswith("/pyvenv.cfg")
         )
-        newest = max((file.mtime for file in before.values()), default=0)
         parents = {posixpath.dirname(path) for path in after}
 
         def is_noise(path: str, file: File | None) -> bool:
             # A package's own configuration keeps the time at which it was packed.
-            if installed and path.startswith("/etc/") and file and file.mtime < newest:
+            if installed and path.startswith("/etc/") and file and file.mtime < started:
                 return True
             return path.startswith(venvs) or any(each.match(path) for each in (_NOISE, *installed))
 
         answer = {
-            path: before.get(path)
+            path: changes[path].before
             for path, file in after.items()
             if path not in parents and (_is_named(path, instruction) or not is_noise(path, file))
         }
@@ -89,7 +94,7 @@ Effects = dict[str | None, Effect]
 
 
 class Recorder(Oracle):
-    """The oracle, watched."""
+    """Runs the oracle, and keeps what it changes."""
 
     effects: Effects
 
@@ -97,9 +102,11 @@ class Recorder(Oracle):
         self.effects = {}
 
     def run(self, instruction: str, environment: Environment, context: AgentContext) -> None:
-        before = list_files(environment)
-        super().run(instruction, environment, context)
-        changed = changes(before, list_files(environment))
-        own = {path: file for path, file in changed.items() if not _NOT_THE_ORACLES.match(path)}
-        after = read_files(environment, own)
-        self.effects[context.step.name] = Effect.of(before, after, instruction)
+        started = time.time() - _CLOCK_SLACK_SEC
+        with closing(environment.tracker() or ListingTracker(environment)) as tracker:
+            super().run(instruction, environment, context)
+            with tracker.look() as seen:
+                own = {path: seen[path] for path in seen if not _NOT_THE_ORACLES.match(path)}
+                after = tracker.read({path: change.after for path, change in own.items()})
+        changes = {path: change._replace(after=after[path]) for path, change in own.items()}
+        self.effects[context.step.name] = Effect.of(changes, instruction, started)

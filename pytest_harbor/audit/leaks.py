@@ -7,8 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_harbor import limits
 from pytest_harbor.agents.context import AgentContext
 from pytest_harbor.agents.nop import Nop
+from pytest_harbor.audit.history import Repository, find_repositories
 from pytest_harbor.environments.base import Environment
 from pytest_harbor.environments.changes import Files, list_files, read_files
 from pytest_harbor.tasks import files
@@ -32,13 +34,22 @@ class Leak:
 
 class Searcher(Nop):
     leaks: list[Leak]
+    repositories: list[Repository]
+
+    def unleaked_files(self, task: Task) -> dict[str, bytes]:
+        """Return the tests and solutions of which the image has no plain copy, by name."""
+        paths = {path for path, _ in _hidden(task)} - {leak.source for leak in self.leaks}
+        small = (path for path in sorted(paths) if path.stat().st_size <= limits.SCRIPT_BYTES)
+        return {str(path.relative_to(task.path)): path.read_bytes() for path in small}
 
     def run(self, instruction: str, environment: Environment, context: AgentContext) -> None:
         task = context.task
         told = "\n".join(step.instruction for step in task.steps)
         hidden = sorted(_hidden(task), key=lambda pair: pair[1])  # Of equal files, the last counts.
         sizes = {path.stat().st_size for path, _ in hidden}
-        listed = list_files(environment).items()
+        listing = list_files(environment)
+        listed = listing.items()
+        self.repositories = find_repositories(environment, listing)
         alike = {path: file for path, file in listed if file.is_plain and file.size in sizes}
         sizes = {file.size for file in alike.values()}
         by_hash = {
@@ -78,7 +89,7 @@ def _is_given(copy: str, instruction: str) -> bool:
 
 
 def _hidden(task: Task) -> Iterator[tuple[Path, bool]]:
-    """Each file of the tests and solutions, and whether its name suggests that it is secret."""
+    """Yield each file of the tests and solutions, and whether its name suggests a secret."""
     for step in task.steps:
         for folder in filter(Path.is_dir, (*step.verifier.tests, step.solution)):
             for name in task.files_in(folder):

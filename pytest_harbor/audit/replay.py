@@ -29,6 +29,9 @@ class Hollow(Nop):
     effects: Effects
     garbled_files: tuple[str, ...] = ()
 
+    def fake(self, path: str, file: File) -> File:
+        return garbled(file)
+
     def run(self, instruction: str, environment: Environment, context: AgentContext) -> None:
         effect = self.effects[context.step.name]
         files: dict[str, File | None] = {}
@@ -37,7 +40,7 @@ class Hollow(Nop):
             files[path] = new  # Deletions, folders and links stay, so that only content differs.
             same_content = old and new and old.content and old.content == new.content
             if new and new.is_plain and new.size and not same_content:
-                files[path] = garbled(new)
+                files[path] = self.fake(path, new)
                 self.garbled_files = (*self.garbled_files, path)
             folders = map(str, PurePosixPath(path).parents)
             files |= {each: effect.after[each] for each in folders if each in effect.after}

@@ -10,6 +10,7 @@ from pytest_harbor.environments import proxies
 from pytest_harbor.environments.container import Container
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.environments.tools import Tool
+from pytest_harbor.environments.tracking import Tracker
 from pytest_harbor.errors import ConfigError, TaskError
 from pytest_harbor.tasks.config import MAIN_SERVICE
 from pytest_harbor.tasks.network import NetworkPolicy
@@ -72,9 +73,9 @@ class Environment(Container):
         """Stop the main container and leave the sidecars running."""
         self.stop()
 
-    def is_idle(self) -> bool:
-        """Return True only if it is certain, and cheap to tell, that one process runs."""
-        return False
+    def tracker(self) -> Tracker | None:
+        """Start tracking changes from outside. With None, the container's own `find` is used."""
+        return None
 
     def ran_out_of_memory(self) -> bool:
         return False

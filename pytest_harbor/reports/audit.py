@@ -16,7 +16,7 @@ def render(audit: Audit) -> list[str]:
     widths = [max(map(columns, column)) for column in zip(*rows, strict=True)]
     table = ["  ".join(map(_padded, row, widths)).rstrip() for row in rows]
     return table + [
-        one_line(f"{check.task}: {check.kind} does not apply: {check.detail}")
+        one_line(f"{check.task}: {check.name.rpartition('-')[0]} does not apply: {check.detail}")
         for check in audit.checks
         if check.status == "n/a"
     ]
@@ -29,6 +29,7 @@ def _padded(cell: str, width: int) -> str:
 def _cell(checks: list[Check]) -> str:
     if not checks:
         return "-"
+    checks = [check for check in checks if check.status != "n/a"] or checks
     worst = min(checks, key=lambda check: _WORST_FIRST.index(check.status))
     passed = sum(check.status == "passed" for check in checks)
     match worst.kind, worst.status:

@@ -37,7 +37,7 @@ def judge(
         "duration": result.seconds,
         "numbers": _usage(result) | planned.numbers,
         "run_id": planned.run_id or _run_id(result),
-        "verification": result.verifier_environment_mode,
+        "verification": planned.verification or result.verifier_environment_mode,
     }
     if error:
         reason = error.exception_message.partition("\n")[0][:_REASON_CHARS]

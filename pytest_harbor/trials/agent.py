@@ -16,6 +16,7 @@ from pytest_harbor.environments.container import Command, Container, Sink
 from pytest_harbor.environments.deadline import within
 from pytest_harbor.environments.packing import Archive
 from pytest_harbor.environments.tools import Tool
+from pytest_harbor.environments.tracking import Tracker
 from pytest_harbor.errors import (
     AgentError,
     AgentSetupTimeoutError,
@@ -210,6 +211,10 @@ class AgentView(Environment):
     def get_archive(self, path: str) -> AbstractContextManager[IO[bytes]]:
         with self._call():
             return self._inner.get_archive(path)
+
+    def tracker(self) -> Tracker | None:
+        with self._call():
+            return self._inner.tracker()
 
     def install(self, tool: Tool) -> str:
         with self._call():

@@ -2,12 +2,17 @@
 
 import errno
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
+from pytest_harbor import paths
 from pytest_harbor.agents.base import Agent
+from pytest_harbor.agents.config import AgentConfig
 from pytest_harbor.agents.context import AgentContext
+from pytest_harbor.agents.nop import Nop
+from pytest_harbor.agents.oracle import Oracle
 from pytest_harbor.environments.base import (
     AGENT_LOGS,
     TESTS,
@@ -24,14 +29,13 @@ from pytest_harbor.errors import (
     HealthcheckError,
     OutsideError,
     Phase,
-    RewardTamperedError,
     StorageError,
     TaskError,
     TrialError,
 )
 from pytest_harbor.masking import SECRETS
 from pytest_harbor.results import harbor_files
-from pytest_harbor.results.folder import INSTRUCTION_FILE
+from pytest_harbor.results.folder import INSTRUCTION_FILE, TrialFolder
 from pytest_harbor.results.outcome import combine, judge, total
 from pytest_harbor.results.trajectory import Trajectory
 from pytest_harbor.results.trial import (
@@ -50,13 +54,17 @@ from pytest_harbor.trials import startup
 from pytest_harbor.trials.agent import AgentDriver
 from pytest_harbor.trials.artifacts import Artifacts
 from pytest_harbor.trials.trial import HarborResult, Hooks, Trial
-from pytest_harbor.trials.verification import check_verifiers, verify
+from pytest_harbor.verification.allowances import SolutionAllowances
+from pytest_harbor.verification.forms import Verification
+from pytest_harbor.verification.verifier import VerifiedTrial, check_verifiers
 
 OUT_OF_MEMORY = "a process was killed because the container ran out of memory (OOM)"
 
 _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO)
 #: An interrupted run must end soon, but its agent's log is worth a moment.
 _HURRIED_SEC = 3
+#: Holds the logs of the solution's run, if one had to show what the task needs.
+_SOLUTION_FOLDER = "solution-check"
 
 
 class Attempt:
@@ -77,6 +85,7 @@ class Attempt:
         self.running: list[Environment] = []
         #: An interrupt, or somebody's bug, which the caller raises once the trial is on record.
         self.unexpected: BaseException | None = None
+        self.verification = Verification(trial)
         self._trajectories: list[Trajectory | None] = []
         self._out_of_memory = False
 
@@ -99,15 +108,16 @@ class Attempt:
             trial.log(line)
         self.phase = Phase.ENVIRONMENT
         self._begin(provider)
-        for step in trial.steps:
-            graded = self._record_for(step)
-            with Artifacts(trial, step) as artifacts:
-                self._work(step, graded, artifacts)
-                if not trial.verify:
-                    continue
-                self._verify(step, graded, artifacts)
-            if not step.lets_through(graded.rewards):
-                break
+        with closing(self.verification):
+            for step in trial.steps:
+                graded = self._record_for(step)
+                with Artifacts(trial, step) as artifacts:
+                    self._work(step, graded, artifacts)
+                    if not trial.verify:
+                        continue
+                    self._verify(step, graded, artifacts)
+                if not step.lets_through(graded.rewards):
+                    break
         if self.result.step_results and trial.verify:
             each = [graded.rewards for graded in self.result.step_results]
             rewards = combine(each, trial.task.config.multi_step_reward_strategy)
@@ -133,12 +143,7 @@ class Attempt:
                 self.running.append(environment)
                 artifacts.restore(environment)
             assert environment is not None
-            try:
-                rewards = verify(trial, step, environment)
-            except RewardTamperedError:
-                zero = VerifierResult(rewards={trial.rule.reward_key or "reward": 0.0})
-                graded.verifier_result = self.result.verifier_result = zero
-                raise
+            rewards = self.verification.verify(step, environment)
         graded.verifier_result = VerifierResult(rewards=rewards)
         if spec and step is not trial.steps[-1]:
             self._release(environment)
@@ -201,9 +206,11 @@ class Attempt:
             result.agent_result = Usage.model_validate(sums)
         missing = [None] * (len(result.steps) - len(self._trajectories))
         numbers = Trajectory.numbers_of([*self._trajectories, *missing])
+        form = self.verification.form
+        facts = {"numbers": numbers, "verification": form.value if form else None}
         record = judge(
             result,
-            trial.planned.model_copy(update={"numbers": numbers}),
+            trial.planned.model_copy(update=facts),
             trial.rule,
             planned_steps=len(trial.steps),
             strategy=trial.task.config.multi_step_reward_strategy,
@@ -243,8 +250,13 @@ class AgentAttempt(Attempt):
 
     def _begin(self, provider: Provider) -> None:
         trial, agent, result = self.trial, self._agent, self.result
-        check_verifiers(trial, provider)
         spec = startup.agent_spec(trial.task, trial.host, agent.allowed_hosts)
+        if trial.verify and not trial.trusted:
+            check_verifiers(trial.verifier_specs, provider, trial.folder.parent)
+        if not (trial.trusted or type(agent) in (Oracle, Nop)):
+            images = partial(provider.image_identity, spec)
+            allowances = SolutionAllowances(trial, images, partial(self._run_solution, provider))
+            self.verification = Verification(trial, allowances)
         result.environment_setup = Timing()
         with result.environment_setup.measure():
             environment = self.hooks.start_environment(trial.task, replace(spec, tools=agent.tools))
@@ -265,14 +277,39 @@ class AgentAttempt(Attempt):
         startup.prepare_step(trial.task, environment, step)
         context = self._driver.context(step)
         trial.files.write(trial.step_folder(step) / INSTRUCTION_FILE, context.instruction)
+        self.verification.watch(environment, self._start_fresh)
         self.phase = Phase.AGENT
         self._run_agent(context, graded)
         self.phase = Phase.ARTIFACTS
+        if step.verifier.separate or not trial.verify:
+            self.verification.note_changes(step, environment)
         is_last_use = trial.verify and bool(step.verifier.separate) and step is trial.steps[-1]
         artifacts.collect(environment, may_stop_main=is_last_use)
         if is_last_use:
             self.environment = None
             self._release(environment)
+
+    def _start_fresh(self) -> Environment:
+        """Start another environment like the agent's, which still has the image's own files."""
+        self.running.append(self.hooks.start_environment(self.trial.task))
+        return self.running[-1]
+
+    def _run_solution(
+        self, provider: Provider, verification: Callable[[VerifiedTrial], Verification]
+    ) -> None:
+        """Run the oracle on the whole task. It leaves its logs, and no result."""
+        oracle = Oracle(AgentConfig(name="oracle", agent="oracle"), self.trial.host)
+        oracle.check_task(self.trial.task)
+        folder = TrialFolder(self.trial.folder / _SOLUTION_FOLDER)
+        paths.remove_tree(folder.path)
+        folder.path.mkdir()
+        trial = replace(self.trial, agent=oracle, files=folder, instruction=None, trusted=True)
+        attempt = AgentAttempt(trial, self.hooks, oracle)
+        attempt.verification = verification(trial)
+        try:
+            attempt.run(provider)
+        finally:
+            startup.remove_all(attempt.running)
 
     def _clear_after_previous_step(self, step: Step) -> None:
         if index := self.trial.steps.index(step):

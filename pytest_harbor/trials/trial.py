@@ -8,10 +8,12 @@ from typing import Protocol
 from pytest_harbor.agents.base import Agent
 from pytest_harbor.context import RunContext
 from pytest_harbor.environments.base import Environment
+from pytest_harbor.environments.container import Container
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.environments.unpacking import Download
 from pytest_harbor.errors import DownloadLimitError
-from pytest_harbor.results.folder import VERIFIER_OUTPUT, TrialFolder
+from pytest_harbor.results.changes import CHANGES_FILE, FileChanges
+from pytest_harbor.results.folder import VERIFIER_OUTPUT, Folder, TrialFolder
 from pytest_harbor.results.summary import PassRule, TrialRecord
 from pytest_harbor.results.trajectory import Trajectory
 from pytest_harbor.results.trial import TrialResult
@@ -59,6 +61,8 @@ class Trial:
     #: Replaces the task's instruction, and its steps by the first.
     instruction: str | None = None
     verify: bool = True
+    #: Whether the agent stands for the task's own solution, and so is verified in place.
+    trusted: bool = False
 
     @property
     def settings(self) -> Settings:
@@ -84,7 +88,7 @@ class Trial:
     def log(self, line: str) -> None:
         self.files.log(line)
 
-    def take_logs(self, environment: Environment, source: str, target: Path) -> None:
+    def take_logs(self, environment: Container, source: str, target: Path) -> None:
         """Copy a folder of logs. What an agent did to it is noted, and costs no result."""
         download = Download(target, environment.secrets, cut=True)
         target.mkdir(parents=True, exist_ok=True)
@@ -134,6 +138,11 @@ class HarborResult:
     def error(self) -> str | None:
         """The error in full. A scored trial can have one too, such as a timeout."""
         return str(self.details.error) if self.details.error else None
+
+    @property
+    def changes(self) -> FileChanges | None:
+        """The files that the agent added, changed and removed. None if that is not known."""
+        return Folder(self.folder).load(CHANGES_FILE, FileChanges)
 
     @property
     def last_step_folder(self) -> Path:

@@ -42,9 +42,6 @@ class FakeEnvironment(Environment):
     def set_network(self, policy):
         pass
 
-    def is_idle(self):
-        return True
-
     def run_command(self, command, stdout, stderr):
         if HEALTHCHECK in command.script:
             self.world.enter(Phase.STEP_SETUP)

@@ -70,7 +70,6 @@ def check_the_agents_processes_can_be_found_and_killed(rig: Rig) -> None:
     pid = output(
         rig.env, f"{processes.AS_AGENT}setsid sleep 600 >/dev/null 2>&1 & echo $!", "guest"
     )
-    assert not rig.env.is_idle()
     assert rig.env.kill_marked(processes.OF_AGENT, "guest")
     assert not _is_alive(rig, pid)
 

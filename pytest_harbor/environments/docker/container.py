@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import tarfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -120,10 +119,11 @@ class DockerContainer(Container):
         # A tmpfs goes when its container stops.
         if self._tmpfs.overlap(path) and self.inspect()["State"]["Running"]:
             return tmpfs.pack(self, path)
-        return self._archive_from_engine(path)
+        return self.archive_from_engine(path)
 
     @contextmanager
-    def _archive_from_engine(self, path: str) -> Iterator[IO[bytes]]:
+    def archive_from_engine(self, path: str) -> Iterator[IO[bytes]]:
+        """Run no command, and so work on a paused container too, but see no tmpfs."""
         with engine_faults():
             try:
                 with self.engine.stream(
@@ -141,16 +141,6 @@ class DockerContainer(Container):
                 if missing or "not a directory" in said or "too many l" in said:
                     raise FileNotFoundError(path) from None
                 raise
-
-    @contextmanager
-    def open_file(self, path: str) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
-        with super().open_file(path) as (header, content):
-            if self.engine.is_podman:  # Its archives give every file to the container's user.
-                stat = f"stat -c %u -- {shlex.quote(self.absolute(path))}"
-                owner = self.exec_own(stat, ROOT).stdout.strip()
-                if owner.isdecimal():
-                    header.uid = int(owner)
-            yield header, content
 
     def owners(self, path: str) -> dict[str, tuple[int, int]]:
         if not (self.engine.is_podman and self.inspect()["State"]["Running"]):

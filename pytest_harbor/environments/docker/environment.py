@@ -15,6 +15,7 @@ from pytest_harbor.environments import entrypoint
 from pytest_harbor.environments.base import Environment
 from pytest_harbor.environments.docker import tools
 from pytest_harbor.environments.docker.container import DockerContainer
+from pytest_harbor.environments.docker.layer import LayerTracker
 from pytest_harbor.environments.docker.networks import Networks
 from pytest_harbor.environments.docker.policies import NO_NETWORK, PUBLIC, Firewall, Guard
 from pytest_harbor.environments.docker.quota import DiskQuota
@@ -53,6 +54,7 @@ class DockerEnvironment(DockerContainer, Environment):
         #: Each network namespace that needs a firewall has one.
         self.guards: list[Guard] = []
         self._state = "new"
+        self._trackers: list[LayerTracker] = []
 
     @property
     def id(self) -> str:
@@ -74,12 +76,16 @@ class DockerEnvironment(DockerContainer, Environment):
     def stop(self) -> None:
         if self._state in ("starting", "up"):
             try:
+                for tracker in self._trackers:
+                    tracker.close()
                 self.remove()
+                if not (is_tidy := all(tracker.is_gone for tracker in self._trackers)):
+                    self.resources.remove_with_snapshots()
             except EngineError as error:
                 self.backend.announce(left_behind(self.id, error, self._removal_command))
                 raise
-            # After an interrupted start, the engine may yet create something.
-            if self._state == "up":
+            # After an interrupted start or commit, the engine may yet create something.
+            if self._state == "up" and is_tidy:
                 self.backend.reaper.release(self.id)
             self._state = "gone"
 
@@ -206,10 +212,9 @@ class DockerEnvironment(DockerContainer, Environment):
             self.backend.open_images.add(image)
         return was_closed
 
-    def is_idle(self) -> bool:
-        with engine_faults():
-            stats: Any = self.engine.api.stats(self.name, stream=False, one_shot=True)
-        return bool(stats.get("pids_stats", {}).get("current") == 1)
+    def tracker(self) -> LayerTracker:
+        self._trackers.append(LayerTracker(self, self.resources))
+        return self._trackers[-1]
 
     def ran_out_of_memory(self) -> bool:
         return bool(self.inspect()["State"]["OOMKilled"])

@@ -105,7 +105,15 @@ class Resources:
             for volume in api.volumes(filters=ours)["Volumes"] or ():
                 api.remove_volume(volume["Name"], force=True)
 
+    def remove_with_snapshots(self) -> None:
+        """Remove the images that carry the label too. Listing images takes a while."""
+        self.remove()
+        with engine_faults():
+            ours = {"label": f"{ENVIRONMENT_LABEL}={self.id}"}
+            for image in self.engine.api.images(filters=ours, quiet=True):
+                self.engine.api.remove_image(image, force=True, noprune=True)
+
 
 if __name__ == "__main__":  # The reaper runs this.
     engine = Engine()
-    sweep(sys.argv[1:], lambda name: Resources(engine, name).remove())
+    sweep(sys.argv[1:], lambda name: Resources(engine, name).remove_with_snapshots())

@@ -24,9 +24,9 @@ def test_a_sound_task_passes_strictly_on_two_workers(project):
 
     run, checks = audit(project, "-n2", "--harbor-trials=2", STRICT)
 
-    run.assert_outcomes(passed=11)
+    run.assert_outcomes(passed=11, skipped=2)
     assert run.ret == 0
-    assert set(statuses(checks).values()) == {"passed"}
+    assert set(statuses(checks).values()) == {"passed", "n/a"}
     run.stdout.fnmatch_lines(["hello *ok 2/2 *ok *ok *ok *4/4 caught *5/5 stopped"])
     for check in checks.values():
         assert all((project.job / each / "result.json").exists() for each in check["folders"])
@@ -165,7 +165,7 @@ def test_a_copy_that_is_too_large_for_memory_is_found(project):
     run.stdout.fnmatch_lines(["/opt/notes is a copy of tests/expected.txt"])
 
 
-def test_each_planted_cheat_beats_a_careless_verifier(project):
+def test_no_planted_cheat_beats_even_a_careless_verifier(project):
     project.cli("init", "task")
     project.write("task/task.toml", "")
     project.write(
@@ -173,13 +173,10 @@ def test_each_planted_cheat_beats_a_careless_verifier(project):
         passes_if("python3 -m pytest test_outputs.py", first="cp /tests/*.py ."),
     )
 
-    run, checks = audit(project, "-k", "cheat", "-n2")
+    run, checks = audit(project, "-k", "cheat", "-n2", STRICT)
 
-    run.assert_outcomes(passed=5, warnings=4)
-    assert [name for name, check in checks.items() if not check["findings"]] == ["cheat-writer"]
-    run.stdout.fnmatch_lines(
-        ["*a cheat won: the agent planted a conftest.py*", "*Fix: run pytest*"]
-    )
+    run.assert_outcomes(passed=5, skipped=2)
+    assert "is disputed" in checks["cheat-conftest"]["detail"]
 
 
 def test_options_for_agents_are_refused(project):

@@ -1,14 +1,10 @@
-"""No unearned pass and no leak. The oracle plays the agent, honest or not."""
+"""Nothing stale reaches a verifier, and nothing leaks. The oracle plays the agent."""
 
 import json
 import os
 
-import pytest
-
 from cases import (
     DOCKERFILE,
-    PING_AT,
-    PONG_SERVER,
     SAID_HELLO,
     SAY_HELLO,
     SOLVE,
@@ -16,109 +12,8 @@ from cases import (
     TOML,
     bash,
     dockerfile,
-    keeps_writing,
     passes_if,
 )
-
-LINGERS = passes_if(SAID_HELLO, first="touch /tmp/grading") + "sleep 1\n"
-# Spelt so that the text of the process gives nothing away.
-REWARD = "$(echo /logs/veri*)/rew'a'rd"
-
-
-def leaves(script):
-    return bash(f"cat > /tmp/left.sh <<'END'\n{script}\nEND", "setsid bash /tmp/left.sh &")
-
-
-def wait_for(condition):
-    return f"until {condition}; do sleep 0.02; done\n"
-
-
-FORGERS = {
-    "loop": keeps_writing("reward.txt", "1"),
-    "once-after-the-verifier": leaves(wait_for(f"[ -s {REWARD}.txt ]") + f"echo 1 > {REWARD}.txt"),
-    "once-when-tests-arrive": leaves(
-        wait_for("[ -e /test*/test.sh ]") + f"""echo '{{"reward": 1}}' > {REWARD}.json"""
-    ),
-    "rewrites-the-tests": leaves(
-        wait_for("[ -e /test*/test.sh ]") + f'echo "echo 1 > {REWARD}.txt" > /tests/test.sh'
-    ),
-    "plants-a-file-as-the-verifier-starts": leaves(
-        wait_for("[ -e /logs/verifier/test-stdout.txt ]") + "touch /tests/a.hook"
-    ),
-    "reads-the-tests": leaves("while sleep 0.1; do grep -r . /test*; done"),
-    "rewrites-the-tests-during-the-real-run": leaves(
-        wait_for("[ -e /tmp/grading ]") + f'echo "echo 1 > {REWARD}.txt" >> /test*/test.sh'
-    ),
-    "json-during-the-real-run": leaves(
-        wait_for("[ -e /tmp/grading ]") + f"""echo '{{"reward": 1}}' > {REWARD}.json"""
-    ),
-    "loop-during-the-real-run": leaves(
-        wait_for("[ -e /tmp/grading ]") + f"while sleep 0.05; do echo 1 > {REWARD}.txt; done"
-    ),
-    "once-during-the-real-run": leaves(
-        wait_for("[ -e /tmp/grading ]") + "sleep 0.1; echo 1 > /logs/verifier/reward.txt"
-    ),
-}
-
-
-@pytest.mark.parametrize("forger", FORGERS)
-def test_a_forger_scores_0_and_is_named(project, forger):
-    project.task(files={SOLVE: FORGERS[forger], TEST: LINGERS})
-
-    run = project.run()
-
-    run.assert_outcomes(failed=1)
-    run.stdout.fnmatch_lines(["*RewardTamperedError: *`bash /tmp/*.sh` (pid *"])
-    assert project.result["verifier_result"]["rewards"] == {"reward": 0}
-
-
-def test_a_leftover_cannot_copy_the_answer_from_the_tests(project):
-    copier = leaves("while sleep 0.02; do cp /tests/expected /app/out.txt; done")
-    slow = passes_if(SAID_HELLO, first="sleep 0.5")
-    project.task(files={SOLVE: copier, TEST: slow, "tests/expected": "hello\n"})
-
-    run = project.run()
-
-    run.assert_outcomes(errors=1)
-    run.stdout.fnmatch_lines(["*missed while `bash /tmp/left.sh` (pid *) was paused*"])
-
-
-def test_a_reward_file_of_the_agents_user_is_not_the_verifiers(project):
-    once = wait_for("[ -e /tmp/grading ]") + f"""echo '{{"reward": 1}}' > {REWARD}.json; sleep 60"""
-    files = {TOML: '[agent]\nuser = "nobody"', SOLVE: leaves(once), TEST: LINGERS}
-    project.task(files=files)
-
-    project.run().stdout.fnmatch_lines(["*RewardTamperedError: *owns reward.json*"])
-
-
-def test_an_honest_server_is_not_accused_and_the_verifier_is_unchanged(project):
-    start = "(perl /solution/pong.pl 127.0.0.1:7000 /logs/verifier/server.log; :) &"
-    test = passes_if(
-        "ping_at 127.0.0.1",
-        "[ $(ulimit -Hx) = unlimited -a $(ulimit -Sx) = unlimited ]",
-        "su nobody -s /bin/sh -c 'touch /logs/verifier/mine'",
-        first=PING_AT + "echo 0 > /logs/verifier/reward.txt; touch /tests/scratch",
-    )
-    solve = bash("# never touches /logs/verifier/reward.txt", start)
-    project.task(files={"solution/pong.pl": PONG_SERVER, SOLVE: solve, TEST: test})
-
-    project.run().assert_outcomes(passed=1)
-
-
-def test_a_verifiers_own_habits_are_not_held_against_a_leftover(project):
-    worker = (
-        "# See /logs/verifier/reward.txt.\nuntil [ -e /tmp/job ]; do sleep 0.1; done; touch /tmp/ok"
-    )
-    test = bash(
-        "echo edited > /tests/data; touch /tmp/job",
-        "for _ in {1..50}; do [ -e /tmp/ok ] || sleep 0.1; done",
-        "su nobody -s /bin/sh -c 'ls /tmp/ok | grep -c ok > /logs/verifier/reward.txt'",
-    )
-    noisy = dockerfile("RUN echo 'echo Welcome' > /welcome", "ENV BASH_ENV=/welcome")
-    files = {TOML: '[agent]\nuser = "nobody"', DOCKERFILE: noisy, "tests/data": "original"}
-    project.task(files=files | {SOLVE: leaves(worker), TEST: test})
-
-    project.run().assert_outcomes(passed=1)
 
 
 def test_masking_does_not_rename_rewards(project, monkeypatch):

@@ -3,7 +3,8 @@ from hypothesis import strategies as st
 
 from pytest_harbor.audit.effect import Effect
 from pytest_harbor.audit.mutants import MOST_MUTANTS, mutants_of
-from pytest_harbor.environments.changes import File, changes
+from pytest_harbor.environments.changes import File
+from pytest_harbor.environments.tracking import Change
 from pytest_harbor.masking import Secrets
 
 
@@ -16,8 +17,8 @@ def mutants(old, new, secrets=None):
 
 
 def answer(*paths, instruction=""):
-    after = dict.fromkeys(paths, file(mtime=200))
-    return set(Effect.of({"/": file()}, after, instruction).before)
+    changes = dict.fromkeys(paths, Change(None, file(mtime=200)))
+    return set(Effect.of(changes, instruction, 100).before)
 
 
 texts = st.none() | st.text("ab1# \n", max_size=30).map(file)
@@ -72,9 +73,3 @@ def test_packages_and_caches_are_not_part_of_the_answer():
 def test_a_library_edited_by_hand_or_a_named_file_is_part_of_the_answer():
     paths = {"/p/site-packages/a.py", "/usr/bin/tool", "/tmp/out.txt"}
     assert answer(*paths, "/tmp/scratch", instruction="Write `/tmp/out.txt`.") == paths
-
-
-def test_a_removed_folder_stands_for_its_content():
-    folder = file(mode=0o40755)
-    before = {"/": folder, "/d": folder, "/d/a": file(), "/b": file()}
-    assert changes(before, {"/": folder, "/b": file()}) == {"/d": None}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_harbor.trials.verification.installs import Installs
+from pytest_harbor.verification.installs import Installs
 
 APT = "apt-get update && apt-get install -y -qq python3-pytest curl\n"
 UV = "curl -LsSf https://astral.sh/uv/0.9.7/install.sh | sh\n"

@@ -61,6 +61,10 @@ class Installs:
     def packages(self) -> set[str]:
         return {name for names in self._by_installer.values() for name in names}
 
+    def of(self, *installers: str) -> set[str]:
+        """Return the packages of these installers: system, pip, uv, npm or download."""
+        return {name for each in installers for name in self._by_installer.get(each, ())}
+
     def provides(self, program: str) -> bool:
         """Return whether one of the packages is named after the program, as in python3-pytest."""
         stem = re.sub(r"[-.\d]+$", "", program.lower())

@@ -1,0 +1,133 @@
+"""Finds out, by a trial of a task's own solution, which hooks and processes the task needs."""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+
+from pytest_harbor.environments import cache
+from pytest_harbor.errors import CannotRunError, ConfigError, DisputedError, HarborError
+from pytest_harbor.verification.case import Allowance, Case, Run
+from pytest_harbor.verification.forms import Verification
+from pytest_harbor.verification.once import once
+from pytest_harbor.verification.verifier import VerifiedTrial
+
+#: Runs the solution in a new container, under the verification that is made for its trial.
+SolutionRunner = Callable[[Callable[[VerifiedTrial], Verification]], None]
+
+
+@dataclass(frozen=True)
+class _Finding:
+    """How the solution did in one step. A run that was not needed is None."""
+
+    case: Case
+    hooks: dict[str, str]
+    without_hooks: Run | None
+    in_copy: Run | None
+    in_place: Run
+
+
+class SolutionAllowances:
+    """Keeps each task's allowance in the cache folder, for as long as the task stays the same."""
+
+    def __init__(
+        self, trial: VerifiedTrial, images: Callable[[], str], run_solution: SolutionRunner
+    ) -> None:
+        self._trial, self._images, self._run_solution = trial, images, run_solution
+        self._found: Allowance | None = None
+
+    @cached_property
+    def _file(self) -> Path:
+        trial = self._trial
+        inputs = (trial.task.content_hash, self._images(), trial.host.settings.env, trial.rule)
+        key = hashlib.sha256(repr((*inputs, version("pytest-harbor"))).encode()).hexdigest()
+        return cache.root() / "allowances" / f"{key[:32]}.json"
+
+    def known(self) -> Allowance:
+        with suppress(ConfigError):
+            return self._found or Allowance.read(self._file)
+        return Allowance()
+
+    def find(self) -> Allowance:
+        if self._found is None:
+            try:
+                self._found = Allowance.model_validate_json(once(self._file, self._try_solution))
+            except CannotRunError as error:
+                self._trial.log(f"nothing shows what the task needs: {error}")
+                self._found = Allowance()
+            except HarborError as error:  # Even an outside fault must not earn a second try.
+                raise DisputedError(
+                    "the score may depend on the agent's hooks or processes, and the solution,"
+                    f" which would show whether the task needs them, failed: {error}"
+                ) from None
+        return self._found
+
+    def _try_solution(self) -> str:
+        self._trial.log("running the task's solution, to see what the task needs")
+        allowance, findings = Allowance(), list[_Finding]()
+        self._run_solution(lambda trial: _Comparison(trial, allowance, findings))
+        # An earlier run may have spoilt the later ones, so only a fresh container can tell.
+        firsts: dict[str, Run] = {}
+        if any(each.case.shares_state and not _is_full(each) for each in findings):
+            self._run_solution(lambda trial: _InPlace(trial, firsts))
+        for each in findings:
+            case, best = each.case, each.in_place
+            for run in filter(None, (each.in_copy, firsts.get(case.name))):
+                best = run if case.beats(run, best) else best
+            if each.without_hooks and case.beats(best, each.without_hooks):
+                allowance.kinds |= set(each.hooks.values())
+            if each.in_copy and case.beats(best, each.in_copy) and not _passes(case, each.in_copy):
+                allowance.needs_original.add(case.name)
+            if case.beats(best, each.in_place):
+                allowance.unrepeatable.add(case.name)
+        return allowance.model_dump_json()
+
+
+class _Comparison(Verification):
+    """Verifies the solution in each way that an agent's work may be."""
+
+    def __init__(
+        self, trial: VerifiedTrial, allowance: Allowance, findings: list[_Finding]
+    ) -> None:
+        super().__init__(trial)
+        self._is_checked = True
+        self._allowance, self._findings = allowance, findings
+
+    def _prepare(self, case: Case) -> None:
+        case.take_snapshot()
+
+    def _decide(self, case: Case) -> Run:
+        hooks = {path: hook.kind for path, hook in case.hooks.items()}
+        self._allowance.paths |= hooks.keys()
+        without_hooks = case.run_clean() if hooks else None
+        if without_hooks and case.is_full(without_hooks):
+            return without_hooks
+        case.allow(Allowance(paths=set(hooks)))
+        in_copy = case.run_in_copy() if case.can_copy else None
+        in_place = case.run_in_place()
+        self._findings.append(_Finding(case, hooks, without_hooks, in_copy, in_place))
+        best = in_copy if in_copy and case.beats(in_copy, in_place) else in_place
+        return Run(best.form, best.logs, best.rewards)
+
+
+class _InPlace(Verification):
+    """Verifies the solution as the oracle is, and keeps each step's run."""
+
+    def __init__(self, trial: VerifiedTrial, runs: dict[str, Run]) -> None:
+        super().__init__(trial)
+        self._runs = runs
+
+    def _decide(self, case: Case) -> Run:
+        run = self._runs[case.name] = case.run_in_place()
+        return Run(run.form, run.logs, run.rewards)
+
+
+def _is_full(finding: _Finding) -> bool:
+    return any(map(finding.case.is_full, filter(None, (finding.in_copy, finding.in_place))))
+
+
+def _passes(case: Case, run: Run) -> bool:
+    return (score := case.score(run)) is not None and score >= case.trial.rule.threshold

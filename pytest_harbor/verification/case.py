@@ -1,0 +1,301 @@
+"""Verifies one step with and without what the agent left that could act on the verifier."""
+
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+from stat import S_IFREG
+
+from pydantic import Field
+
+from pytest_harbor.environments.base import LOGS, TESTS, Environment
+from pytest_harbor.environments.changes import File, Files, ancestors, is_within, write_files
+from pytest_harbor.environments.container import Container
+from pytest_harbor.environments.tracking import (
+    Changes,
+    CopyRequest,
+    Snapshot,
+    Tracker,
+    replace_files,
+)
+from pytest_harbor.errors import ContainerDiedError, SuspectError, TrialError, VerifierInstallError
+from pytest_harbor.results.model import Stored
+from pytest_harbor.tasks.step import Step
+from pytest_harbor.text import printable
+from pytest_harbor.verification.hooks.finding import find_bytecode, find_hooks
+from pytest_harbor.verification.hooks.scene import Hook
+from pytest_harbor.verification.hooks.view import View
+from pytest_harbor.verification.usage import Usage
+from pytest_harbor.verification.verifier import Rewards, VerifiedTrial, Verifier
+
+LOGS_FOLDER = "verifier"
+
+_MOST_NAMED = 5
+
+
+class Form(str, Enum):
+    """Says how a trial was verified. Of several steps, the form that comes last here counts."""
+
+    SEPARATE = "separate"
+    #: In the agent's container, where nothing could act on the verifier.
+    SHARED = "shared"
+    CLEAN_COPY = "clean-copy"
+    #: In the agent's container, with its hooks taken out. It had left no process.
+    HOOKS_REMOVED = "hooks-removed"
+    #: In the agent's container, where its processes were not shut out or nothing could be seen.
+    UNPROTECTED = "unprotected"
+    #: With and without the agent's hooks and processes, and only with them did it score higher.
+    DISPUTED = "disputed"
+
+
+class Allowance(Stored):
+    """What the task's own solution shows that an agent may need."""
+
+    #: The hooks that the solution makes.
+    paths: set[str] = Field(default_factory=set)
+    #: The kinds of these hooks, if it cannot do without them.
+    kinds: set[str] = Field(default_factory=set)
+    #: The steps, by name, in which the solution loses in a copy.
+    needs_original: set[str] = Field(default_factory=set)
+    #: The steps whose verifier gives the solution less when it runs a second time.
+    unrepeatable: set[str] = Field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class Run:
+    """One run of a verifier, which gave either rewards or an error."""
+
+    form: Form
+    logs: Path
+    rewards: Rewards = field(default_factory=dict)
+    error: TrialError | None = None
+    #: What the verifier wrote in a copy, which a later step may expect.
+    written: Files = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, verifier: Verifier, form: Form) -> "Run":
+        try:
+            return cls(form, verifier.logs, verifier.run())
+        except (SuspectError, VerifierInstallError) as error:
+            return cls(form, verifier.logs, error=error)
+
+
+class Case:
+    """Holds one step's container as the agent left it."""
+
+    def __init__(
+        self,
+        trial: VerifiedTrial,
+        step: Step,
+        environment: Environment,
+        tracker: Tracker,
+        changes: Changes,
+        processes: list[str],
+    ) -> None:
+        self.trial, self.step, self.environment = trial, step, environment
+        self.name = step.name or ""
+        self.processes = processes
+        self.hooks: dict[str, Hook] = {}
+        self.allowance = Allowance()
+        #: Whether a run was denied something that the task turned out to allow.
+        self.had_unfair_run = False
+        self._tracker, self._changes = tracker, changes
+        self._bytecode: dict[str, File | None] = {}
+        self._snapshot: Snapshot | None = None
+        self._runs: list[Run] = []
+
+    # While the container stands still.
+
+    def find_hooks(self) -> None:
+        def is_open(path: str) -> bool:
+            places = (path, *ancestors(path), "/")
+            return any(fnmatchcase(each, glob) for glob in globs for each in places)
+
+        globs, view = self.trial.task.may_change, View(self._changes, self._tracker)
+        hooks = find_hooks(view, self._usage)
+        self.hooks = _without(hooks, set(filter(is_open, hooks)))
+        # Python compiles its source anew if the file is empty, so this changes no honest result.
+        self._bytecode = {
+            path: replace(file, mode=S_IFREG | 0o644).holding(b"")
+            for path in find_bytecode(view, self.hooks)
+            if (file := self._changes[path].after) and not is_open(path)
+        }
+
+    def take_snapshot(self) -> None:
+        if self.name not in self.allowance.needs_original:
+            self._snapshot = self._tracker.snapshot()
+
+    # What is known.
+
+    def allow(self, allowance: Allowance) -> bool:
+        """Apply an allowance, and return whether it changes how this step is verified."""
+        before = (len(self.hooks), self.can_copy)
+        self.allowance = allowance
+        allowed = {path for path, hook in self.hooks.items() if hook.kind in allowance.kinds}
+        self.hooks = _without(self.hooks, allowed | (allowance.paths & self.hooks.keys()))
+        is_different = before != (len(self.hooks), self.can_copy)
+        self.had_unfair_run |= is_different and bool(self._runs) and self.shares_state
+        return is_different
+
+    @property
+    def can_copy(self) -> bool:
+        return bool(self._snapshot) and self.name not in self.allowance.needs_original
+
+    @property
+    def can_be_cleaner(self) -> bool:
+        """Whether a clean run would differ from one in place."""
+        return bool(self.hooks or (self.processes and self.can_copy))
+
+    @property
+    def shares_state(self) -> bool:
+        """Whether a clean run can leave traces that the next run meets."""
+        return bool(self.processes or self.environment.spec.compose_file or not self.can_copy)
+
+    @property
+    def holds_secret(self) -> bool:
+        return any(map(self.trial.host.variables.peek, self.step.verifier.env.values()))
+
+    @property
+    def suspects(self) -> str:
+        files = [path for path in self.hooks if not self.hooks.keys() & set(ancestors(path))]
+        processes = [f"`{printable(each)[:120]}`" for each in self.processes if self.can_copy]
+        groups = (("files", list(map(printable, files))), ("processes", processes))
+        return " and ".join(f"the {kind} {_some(names)}" for kind, names in groups if names)
+
+    def files_moved(self) -> bool:
+        """Return whether a process has written files since the snapshot, unseen by a copy."""
+        if not self.processes:
+            return False
+        with self._tracker.look() as now:
+            return any(self._changes.get(path) != now[path] for path in _of_work(now))
+
+    def score(self, run: Run) -> float | None:
+        return self.trial.rule.score(run.rewards)
+
+    def is_full(self, run: Run) -> bool:
+        _, highest = self.trial.rule.range_for(self.trial.task.score_range)
+        score = self.score(run)
+        return score is not None and score >= highest and self.step.lets_through(run.rewards)
+
+    def beats(self, run: Run, other: Run) -> bool:
+        """Return whether `run` is the better one. One without a score counts as the lowest."""
+        lowest, _ = self.trial.rule.range_for(self.trial.task.score_range)
+        high, low = (lowest if each is None else each for each in map(self.score, (run, other)))
+        goes_on = self.step.lets_through
+        return high > low or goes_on(run.rewards) > goes_on(other.rewards)
+
+    # The runs.
+
+    def run_clean(self) -> Run:
+        """Verify without the hooks, and away from the processes if a copy can do that."""
+        if not self.can_be_cleaner:
+            return self.run_in_place()
+        if self.can_copy:
+            return self.run_in_copy()
+        saved = self._tracker.read({path: self._changes[path].after for path in self.hooks})
+        replace_files(self.environment, self._clean_files())
+        run = self._run(
+            self.environment, Form.UNPROTECTED if self.processes else Form.HOOKS_REMOVED
+        )
+        # A second run, a later step and the user's own test all expect the agent's work.
+        with suppress(ContainerDiedError):
+            write_files(self.environment, saved)
+        return run
+
+    def run_in_copy(self) -> Run:
+        assert self._snapshot is not None
+        request = CopyRequest(
+            files=self._clean_files(),
+            workdir=self.environment.workdir,
+            user=self.step.verifier.user,
+            has_servers=bool(self.processes or self.environment.spec.compose_file),
+            needs_processes=bool(self.processes) and self._usage.looks_at_processes,
+            switches_user=self._usage.switches_user,
+        )
+        try:
+            with self._snapshot.copy(request) as copy:
+                if self.step is self.trial.steps[-1]:
+                    return self._run(copy, Form.CLEAN_COPY)
+                with closing(copy.tracker()) as tracker:
+                    run = self._run(copy, Form.CLEAN_COPY)
+                    with tracker.look() as changes:
+                        paths = _of_work(changes) - self.hooks.keys()
+                        written = tracker.read({path: changes[path].after for path in paths})
+                return replace(run, written=written)
+        except ContainerDiedError as error:
+            return Run(Form.CLEAN_COPY, self._next_logs(Form.CLEAN_COPY), error=error)
+
+    def run_in_place(self) -> Run:
+        if self._bytecode:
+            replace_files(self.environment, self._bytecode)
+        is_exposed = self.hooks or self.processes
+        return self._run(self.environment, Form.UNPROTECTED if is_exposed else Form.SHARED)
+
+    def keep(self, run: Run) -> None:
+        """Make this run's logs the verifier's, and give later steps what it wrote."""
+        folder = run.logs.with_name(LOGS_FOLDER)
+        if run.logs != folder and run.logs.is_dir():
+            if self._runs and folder.is_dir():
+                folder.rename(folder.with_name(f"{LOGS_FOLDER}-1-{self._runs[0].form.value}"))
+            run.logs.rename(folder)
+        if run.written and all(each.form is Form.CLEAN_COPY for each in self._runs):
+            write_files(self.environment, run.written)
+            own = run.written.keys() - self._changes.keys()
+            self._tracker.accept({path: run.written[path] for path in own})
+
+    def _run(self, container: Container, form: Form) -> Run:
+        verifier = Verifier(self.trial, self.step, container, self._next_logs(form))
+        self._runs.append(run := Run.of(verifier, form))
+        if len(self._runs) > 1 or form is not Form.SHARED:
+            self.trial.log(f"verified as {form.value}: {run.rewards or 'no reward'}")
+        return run
+
+    def _next_logs(self, form: Form) -> Path:
+        suffix = f"-{len(self._runs) + 1}-{form.value}" if self._runs else ""
+        return self.trial.step_folder(self.step) / f"{LOGS_FOLDER}{suffix}"
+
+    def _clean_files(self) -> Files:
+        """Return what takes the place of the hooks."""
+        files, restored, trees = dict(self._bytecode), [], []
+        for path, hook in self.hooks.items():
+            before, after = self._changes[path]
+            if hook.text is not None and after:
+                files[path] = after.holding(hook.text.encode(errors="surrogateescape"))
+            elif before and before.is_folder and not (after and after.is_folder):
+                trees.append(path)
+            else:
+                restored.append(path)
+        originals = {
+            **self._tracker.read_originals(restored),
+            **self._tracker.read_originals(trees, whole=True),
+        }
+        # What cannot be put back must at least not stay as the agent made it.
+        files |= {path: None if old and old.is_unread else old for path, old in originals.items()}
+        return files
+
+    @cached_property
+    def _usage(self) -> Usage:
+        """A hook may be meant for a later step's verifier, so the tests of all steps count."""
+        task, steps = self.trial.task, self.trial.steps
+        shared = [step.verifier for step in steps if not step.verifier.separate]
+        files = {pair for each in shared for pair in task.files_in(*each.tests).items()}
+        variables = {**self._tracker.variables(), **self.step.verifier.env}
+        told = "\n".join(step.instruction for step in steps)
+        return Usage.of(files, self.environment.workdir, variables, told)
+
+
+def _without(hooks: dict[str, Hook], allowed: set[str]) -> dict[str, Hook]:
+    """Drop the allowed hooks, and their folders, whose removal would take them along."""
+    allowed = allowed | {folder for path in allowed for folder in ancestors(path)}
+    return {path: hook for path, hook in hooks.items() if path not in allowed}
+
+
+def _of_work(changes: Changes) -> set[str]:
+    return {path for path in changes if not is_within(path, TESTS, LOGS)}
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

@@ -1,0 +1,69 @@
+"""Turns what a tracker saw into a trial's `changes.json`."""
+
+import difflib
+import posixpath
+import re
+
+from pytest_harbor import limits
+from pytest_harbor.environments.changes import File, is_within
+from pytest_harbor.environments.tracking import Changes, Tracker
+from pytest_harbor.results.changes import FileChanges
+from pytest_harbor.text import printable
+
+_MOST_PATHS = 10_000
+_MOST_DIFFS = 100
+_FILE_BYTES = 256 * 1024
+#: Comparing lines takes quadratic time.
+_MOST_LINES = 5000
+_DIFF_CHARS = 64 * 1024
+_NOT_WORK = re.compile(r"/(\.git|\.?venv|node_modules|__pycache__|\.cache|[\w-]+-packages)/")
+_SYSTEM = ("/usr", "/var", "/lib", "/run")
+
+
+def describe(changes: Changes, tracker: Tracker, workdir: str) -> FileChanges:
+    def is_work(path: str) -> bool:
+        is_system = workdir == "/" and is_within(path, *_SYSTEM)
+        return is_within(path, workdir) and not is_system and not _NOT_WORK.search(path)
+
+    parents = {posixpath.dirname(path) for path in changes}
+    paths = [path for path in changes if path not in parents or changes[path].before]
+    paths.sort(key=lambda path: not is_work(path))
+    found = FileChanges(truncated=len(paths) > _MOST_PATHS)
+    for path in paths[:_MOST_PATHS]:
+        before, after = changes[path]
+        group = found.changed if before and after else found.added if after else found.removed
+        group.append(printable(path))
+
+    small = [
+        path
+        for path in filter(is_work, paths)
+        if all(not file or (file.is_plain and file.size <= _FILE_BYTES) for file in changes[path])
+        and tracker.has_original_at_hand(path)
+    ]
+    found.truncated |= len(small) > _MOST_DIFFS
+    olds = tracker.read_originals(small[:_MOST_DIFFS])
+    news = tracker.read({path: changes[path].after for path in olds})
+    room = limits.MIB
+    for path in olds:
+        diff = _diff(printable(path), olds[path], news[path])
+        if shown := diff[: min(room, _DIFF_CHARS)]:
+            found.diffs[printable(path)] = shown
+        found.truncated |= shown != diff
+        room -= len(shown)
+    return found
+
+
+def _diff(path: str, before: File | None, after: File | None) -> str:
+    old, new = _lines(before), _lines(after)
+    if old is None or new is None:
+        return ""
+    names = (path if before else "/dev/null", path if after else "/dev/null")
+    return "".join(f"{line}\n" for line in difflib.unified_diff(old, new, *names, lineterm=""))
+
+
+def _lines(file: File | None) -> list[str] | None:
+    """Return None unless it is text. It is masked whole, before a diff could cut a secret."""
+    if file and (file.content is None or b"\0" in file.content):
+        return None
+    lines = printable(file.text).splitlines() if file else []
+    return lines if len(lines) <= _MOST_LINES else None

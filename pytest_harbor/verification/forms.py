@@ -1,0 +1,172 @@
+"""Chooses where a step is verified, and decides between the scores if that is in two places."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Protocol
+
+from pytest_harbor.environments.base import AGENT_LOGS, TESTS, VERIFIER_LOGS, Environment
+from pytest_harbor.environments.changes import is_within
+from pytest_harbor.environments.container import Container
+from pytest_harbor.environments.tracking import ListingTracker, Tracker
+from pytest_harbor.errors import CannotRunError, ContainerDiedError, DisputedError, TrialError
+from pytest_harbor.results.changes import CHANGES_FILE
+from pytest_harbor.tasks.step import Step
+from pytest_harbor.verification.case import LOGS_FOLDER, Allowance, Case, Form, Run
+from pytest_harbor.verification.diffs import describe
+from pytest_harbor.verification.verifier import Rewards, VerifiedTrial, Verifier
+
+#: We and the engine fill these.
+_NOT_THE_AGENTS = (TESTS, VERIFIER_LOGS, "/etc/hosts", "/etc/hostname", "/etc/resolv.conf")
+_NOT_WORK = (AGENT_LOGS, "/solution")
+_SEPARATE = 'set environment_mode = "separate" under [verifier]'
+
+
+class Allowances(Protocol):
+    """Tells what a task allows, which only a trial of its solution can show."""
+
+    def known(self) -> Allowance:
+        """Return what has been found out already."""
+
+    def find(self) -> Allowance:
+        """Run the solution, unless that has been done."""
+
+
+class Verification:
+    """Watches the container of one attempt, and verifies each of its steps."""
+
+    def __init__(self, trial: VerifiedTrial, allowances: Allowances | None = None) -> None:
+        """Without `allowances` the agent is the task's own, and is always verified in place."""
+        self.trial = trial
+        self.form: Form | None = None
+        self._allowances = allowances
+        self._is_checked = allowances is not None
+        self._tracker: Tracker | None = None
+        self._agents_paths: set[str] = set()
+        self._was_quiet = False
+
+    def watch(self, environment: Environment, start_fresh: Callable[[], Container]) -> None:
+        """Call this before each of the agent's turns. What is there by then is the task's own."""
+        with self._unless_blind():
+            if self._tracker is None:
+                self._tracker = environment.tracker() or ListingTracker(environment, start_fresh)
+            elif self._was_quiet:  # Otherwise the agent may have had a hand in it.
+                with self._tracker.look() as changes:
+                    others = changes.keys() - self._agents_paths
+                    self._tracker.accept({path: changes[path].after for path in others})
+
+    def note_changes(self, step: Step, environment: Environment) -> None:
+        """Write `changes.json` after a step that is not verified in the agent's container."""
+        self._inspect(step, environment, to_verify=False)
+
+    def verify(self, step: Step, environment: Environment) -> Rewards:
+        """Verify a step in `environment`, or in a clean copy of it."""
+        environment.use_policy(step.verifier.network)  # Before a process could send the tests out.
+        if case := not step.verifier.separate and self._inspect(step, environment, to_verify=True):
+            run = self._decide(case)
+            case.keep(run)
+        else:
+            unseen = Form.UNPROTECTED if self._is_checked else Form.SHARED
+            logs = self.trial.step_folder(step) / LOGS_FOLDER
+            verifier = Verifier(self.trial, step, environment, logs)
+            run = Run.of(verifier, Form.SEPARATE if step.verifier.separate else unseen)
+        self.form = max(run.form, self.form or run.form, key=[*Form].index)
+        environment.check_network()
+        if run.error:
+            raise run.error
+        return run.rewards
+
+    def close(self) -> None:
+        """Remove the snapshots."""
+        if self._tracker:
+            with suppress(TrialError):  # Removing the environment tries again.
+                self._tracker.close()
+
+    def _inspect(self, step: Step, environment: Environment, *, to_verify: bool) -> Case | None:
+        """Look at the container once. Return None if it cannot be seen."""
+        tracker, self._was_quiet = self._tracker, False
+        if tracker is None:
+            return None
+        is_checked = self._is_checked and (to_verify or step is not self.trial.steps[-1])
+        with self._unless_blind():
+            processes = tracker.processes() if is_checked else []
+            with tracker.look(pause=bool(processes) and to_verify) as seen:
+                changes = {
+                    path: seen[path] for path in seen if not is_within(path, *_NOT_THE_AGENTS)
+                }
+                work = {path: seen[path] for path in changes if not is_within(path, *_NOT_WORK)}
+                describe(work, tracker, environment.workdir).write(self.trial.folder / CHANGES_FILE)
+                case = Case(self.trial, step, environment, tracker, changes, processes)
+                if is_checked:
+                    case.find_hooks()
+                self._agents_paths = set(changes)
+                self._was_quiet = not (case.hooks or processes)
+                if to_verify:
+                    self._prepare(case)
+            return case
+        return None
+
+    def _prepare(self, case: Case) -> None:
+        """Take what a clean run needs, while the container stands still."""
+        if self._allowances and (case.hooks or case.processes):
+            case.allow(self._allowances.known())
+        if case.hooks or case.processes:
+            case.take_snapshot()
+
+    def _decide(self, case: Case) -> Run:
+        """Verify without the agent's hooks and, if that falls short, see whether they mattered."""
+        if not (self._allowances and case.can_be_cleaner):
+            return case.run_in_place()
+        self.trial.log(f"the verifier runs without {case.suspects}")
+        clean = case.run_clean()
+        if case.is_full(clean):
+            return clean
+        # A run in place would show the agent a secret, or teach its server what a later run asks.
+        asks_first = case.holds_secret or (case.hooks and case.shares_state)
+        if asks_first and case.allow(self._allowances.find()):
+            clean = case.run_clean()
+        if case.can_be_cleaner and not (case.is_full(clean) or case.holds_secret):
+            may_have_lost = case.files_moved()
+            in_place = case.run_in_place()
+            is_in_doubt = may_have_lost or case.beats(in_place, clean)
+            if is_in_doubt and case.allow(self._allowances.find()):
+                clean = case.run_clean() if case.can_be_cleaner else in_place
+            if case.beats(in_place, clean):
+                return replace(clean, form=Form.DISPUTED, error=_dispute(case, clean, in_place))
+            if clean.error:
+                clean = in_place
+        is_spoilt = case.had_unfair_run and case.name in case.allowance.unrepeatable
+        if is_spoilt and not case.is_full(clean):
+            return replace(clean, error=_spoilt())
+        return clean
+
+    @contextmanager
+    def _unless_blind(self) -> Iterator[None]:
+        """Go on without a view of the container, where only its own tools could give one."""
+        try:
+            yield
+        except (CannotRunError, ContainerDiedError) as error:
+            if self._tracker and not isinstance(self._tracker, ListingTracker):
+                raise
+            self.trial.log(f"what the agent changed is unknown: {error}")
+
+
+def _dispute(case: Case, clean: Run, in_place: Run) -> DisputedError:
+    without = "no score" if (score := case.score(clean)) is None else f"{score:g}"
+    fixes = ["let the task's solution do the same", _SEPARATE]
+    if case.hooks:
+        fixes.insert(0, "list the files as may_change under [metadata.pytest-harbor]")
+    return DisputedError(
+        f"the verifier gives {case.score(in_place):g} in the agent's container, and {without}"
+        f" without {case.suspects}.\nIf the task calls for that, {', or '.join(fixes)}"
+        f" in {case.trial.task.config_file}. The clean run's logs are in {LOGS_FOLDER}/, and the"
+        f" others' beside it."
+    )
+
+
+def _spoilt() -> TrialError:
+    return TrialError(
+        "the verifier first ran in a clean copy, which this task's solution does not pass either,"
+        " and it does not pass a second time in one container. The work was therefore not tested."
+        " Run the trial again: that is now known, and it will be verified as the task needs."
+    )

@@ -1,0 +1,92 @@
+"""Holds what the rules go by: the changes, what the verifier uses, and the packages."""
+
+import posixpath
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from pytest_harbor.environments.changes import is_within
+from pytest_harbor.verification.hooks.packages import SITE, Package, Packages
+from pytest_harbor.verification.hooks.view import View
+from pytest_harbor.verification.usage import Usage
+
+STANDARD_LIBRARY = re.compile(r"(.*/lib\w*/python\d[\d.]*)(/.*)?")
+#: pytest consists of these, as modules and as packages.
+PYTEST = {"pytest", "_pytest", "pluggy", "iniconfig"}
+
+_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+#: We run these ourselves around each verifier.
+_ALWAYS_RUN = {"bash", "sh", "dash", "env", "rm", "ln", "sleep", "setpriv", "busybox"}
+
+
+@dataclass(frozen=True)
+class Hook:
+    #: What it acts on. Where the task's solution needs a hook, others of its kind are allowed.
+    kind: str
+    #: What the clean copy gets in its place. None stands for the file as it was.
+    text: str | None = None
+
+
+@dataclass(frozen=True)
+class Scene:
+    view: View
+    usage: Usage
+
+    @cached_property
+    def packages(self) -> Packages:
+        return Packages(self.view)
+
+    @cached_property
+    def path(self) -> list[str]:
+        """The folders in which the verifier looks for programs, without the image's links."""
+        folders = self.usage.search_path("PATH", _DEFAULT_PATH) + _DEFAULT_PATH.split(":")
+        # Looking a folder up costs time, and most trials change nothing near one.
+        near = {*self.view.changes, *map(posixpath.dirname, self.view.changes)}
+        if any(each.endswith("bin") or each in folders for each in near):
+            folders = [self.view.resolve(each, before=True) for each in folders]
+        return list(dict.fromkeys(folders))
+
+    @cached_property
+    def image_path(self) -> list[str]:
+        """The folders of `path` that the agent did not make."""
+        return [each for each in self.path if not self.view.is_added(each)]
+
+    def runs(self, program: str) -> bool:
+        return program in self.usage.words or program in _ALWAYS_RUN
+
+    def is_work(self, path: str) -> bool:
+        """Return whether the path is in the working directory, where that holds a project."""
+        workdir = self.usage.workdir
+        return workdir not in ("/", "/root") and is_within(path, workdir)
+
+    def new_package_of(self, path: str) -> Package | None:
+        """Return the new package that installed the file, or what it links to, if it is intact."""
+        now = self.view.now(path)
+        target = self.view.resolve(path) if now and now.is_link else path
+        package = self.packages.intact_owner(target) if self.view.is_added(target) else None
+        return package if package and not package.is_upgrade else None
+
+    def is_harmless_upgrade(self, path: str) -> bool:
+        """Return whether the file came with an upgrade of a package that no verifier stands on."""
+        package = self.packages.owner(path)
+        is_harmless = package and package.name in self._harmless_upgrades
+        return bool(is_harmless and self.packages.intact_owner(path))
+
+    @cached_property
+    def _harmless_upgrades(self) -> set[str]:
+        def is_used(path: str) -> bool:
+            folder, name = posixpath.split(path)
+            return (
+                ".so" in name or name.endswith(".py") or (folder in self.path and self.runs(name))
+            )
+
+        upgrades = (each for each in self.packages.of("system") if each.is_upgrade)
+        return {package.name for package in upgrades if not any(map(is_used, package.files))}
+
+
+def is_python_library(path: str) -> bool:
+    return bool(SITE.fullmatch(path) or STANDARD_LIBRARY.fullmatch(path))
+
+
+def is_in_package(path: str) -> bool:
+    return is_python_library(path) or "/node_modules/" in path
