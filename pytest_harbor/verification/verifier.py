@@ -31,6 +31,7 @@ from pytest_harbor.masking import SECRETS
 from pytest_harbor.results.rewards import REWARD_FILES, parse_rewards
 from pytest_harbor.results.summary import PassRule
 from pytest_harbor.tasks import scripts
+from pytest_harbor.tasks.cases import CASE_FILE
 from pytest_harbor.tasks.step import Step
 from pytest_harbor.tasks.task import Task
 from pytest_harbor.text import file_tail, printable
@@ -106,11 +107,14 @@ class Verifier:
             self.container.replace_dirs({LOGS: 0o755} | fresh)
         archive = Archive()
         archive.add_scripts(TESTS, self._files.items(), "test.sh")
+        archive.add_case(TESTS, self.trial.task.case)
         self.container.upload(archive)
 
     def _stage_bundled(self) -> None:
         """Prepare an image that holds its own tests."""
         self.container.replace_dirs({VERIFIER_LOGS: 0o777})
+        if case := self.trial.task.case:
+            self.container.replace_file(f"{TESTS}/{CASE_FILE}", case.content)
         mode, content = _bundled_script(self.container)
         if (repaired := scripts.repair(content)) != content:
             self.trial.log(f"repaired the line endings or byte order mark of {SCRIPT}")
