@@ -24,6 +24,7 @@ from pytest_harbor.environments.base import Provider, load_provider
 from pytest_harbor.errors import ConfigError, Effect, Phase, WorkerCrashError
 from pytest_harbor.jobs import plan
 from pytest_harbor.jobs.budget import Ledger
+from pytest_harbor.jobs.counted import CountedOutcome
 from pytest_harbor.jobs.inputs import FileId, Inputs
 from pytest_harbor.jobs.plan import Selection, Slot
 from pytest_harbor.jobs.reuse import PastJob, Regrade
@@ -93,6 +94,8 @@ class Job:
         self.fetched: dict[Path, Path] = {}
         #: The trials that the job owes, by node id.
         self.planned: dict[str, TrialRecord] = {}
+        #: The outcomes that it owes of the tests which count as trials, by node id.
+        self.counted: dict[str, TrialRecord] = {}
         #: The plan, once `begin` has let the trials start.
         self.begun: Summary | None = None
         self.records: list[TrialRecord] = []
@@ -198,7 +201,8 @@ class Job:
     def plan(self, selection: Selection) -> None:
         """Write down what the job owes. Each worker may do so, and all come to the same plan."""
         made = plan.make_plan(selection, self.settings, self.folder.path.name, self.host.job_id)
-        self.planned = {str(trial.node_id): trial for trial in (*made.trials, *made.test_trials)}
+        self.planned = {str(trial.node_id): trial for trial in made.agent_runs}
+        self.counted = {str(trial.node_id): trial for trial in made.trials if trial.is_test}
         if not self.folder.plan_file.exists():
             try:
                 made.write(self.folder.plan_file)
@@ -221,7 +225,7 @@ class Job:
                 self.ledger.check(agent)
                 agent.check()
             self._models[name] = agent.model if agent else harbor_files.model_in(name)
-        files = dict.fromkeys(trial.file for trial in made.trials)
+        files = dict.fromkeys(trial.file for trial in made.task_trials)
         folders = (self._task_in(file).path for file in files)
         try:
             harbor_files.write_job_inputs(
@@ -275,7 +279,8 @@ class Job:
             time.sleep(wait)
 
     def may_retry(self, record: TrialRecord, attempts: int) -> bool:
-        return record.effect is Effect.RETRIED and attempts <= self.settings.retries
+        is_outside = record.effect is Effect.RETRIED and not record.is_test
+        return is_outside and attempts <= self.settings.retries
 
     def _new_attempt(self, trial: Trial, hooks: Hooks) -> Attempt:
         assert trial.agent is not None
@@ -340,8 +345,19 @@ class Job:
         self.send(Message.RECORD, record.model_dump_json())
         return outcome
 
+    def record_test(self, planned: TrialRecord, outcome: CountedOutcome) -> TrialRecord:
+        """Record how a test that counts as a trial ended. It shares its trial's folder."""
+        record = outcome.record(planned, self.folder.latest(planned))
+        self.folder.add_test_outcome(record)
+        self.send(Message.RECORD, record.model_dump_json())
+        return record
+
     def record_crash(self, planned: TrialRecord, cause: str) -> TrialRecord:
         """Close a trial whose own process died, unless that had ended it."""
+        if planned.is_test:
+            return self.record_test(
+                planned, CountedOutcome("error", WorkerCrashError.__name__, cause)
+            )
         if (record := self.folder.latest(planned)).status != "unrun":
             self.records.append(record)
             return record
@@ -386,10 +402,11 @@ class Job:
     def _lack_of_evidence(self, summary: Summary) -> str | None:
         """Say why a run without a failed test would still prove too little."""
         settings, trials = self.settings, [*summary.trials, *summary.test_trials]
-        # A gate weighs what is unknown of the tasks' trials, but nothing weighs the tests'.
-        unweighed = summary.test_trials if settings.gates else trials
+        # A gate weighs what is unknown of its trials, but nothing weighs those of other tests.
+        weighed = {trial.node_id for trial in summary.trials if settings.gates}
+        unweighed = [trial for trial in summary.agent_runs if trial.node_id not in weighed]
         if cut := [t for t in unweighed if t.status == "skipped" and t.phase is Phase.ADMISSION]:
-            return f"the budget left {len(cut)} of {len(trials)} trials unrun"
+            return f"the budget left {len(cut)} of {len(summary.agent_runs)} trials unrun"
         if any(trial.scored for trial in trials):
             return None
         # A probe, which is never verified, is recorded as skipped without an error.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from pytest_harbor.errors import TaskError
 from pytest_harbor.results.folder import trial_folder_name
-from pytest_harbor.results.summary import PassRule, Summary, TrialRecord
+from pytest_harbor.results.summary import UNIT_RANGE, PassRule, Summary, TaskKeywords, TrialRecord
 from pytest_harbor.results.trial import now
 from pytest_harbor.settings import Settings
 from pytest_harbor.tasks.task import Task
@@ -30,6 +30,15 @@ def slots(agents: Iterable[str], trials: int) -> list[Slot]:
     return [Slot(agent, number) for agent in agents for number in range(1, trials + 1)]
 
 
+class CountedTest(NamedTuple):
+    """A test of the user's whose outcomes count as the trials of a task."""
+
+    task: Task
+    #: An item that pytest's arguments passed over has no node id.
+    node_ids: dict[Slot, str | None]
+    is_selected: bool
+
+
 @dataclass
 class Selection:
     """The tasks that were found, each by its `task_id`, and what is to run of them."""
@@ -44,6 +53,10 @@ class Selection:
     ignored: Sequence[str] = ()
     #: Whether trials were picked by their outcome in another run.
     biased: bool = False
+    #: The tests that count as tasks, selected or not, by name.
+    counted: dict[str, CountedTest] = field(default_factory=dict)
+    #: What `-k` matches of each task, by its id, and of each such test, by its name.
+    keywords: dict[str, TaskKeywords] = field(default_factory=dict)
 
 
 def task_id(file: str, task: Task) -> str:
@@ -81,7 +94,12 @@ def make_plan(selection: Selection, settings: Settings, job_name: str, job_id: s
             task_digest=digest_of(task) if settings.shard else None,
         )
 
-    found, agents = selection.found, selection.agents
+    def outcome(name: str, task: Task, slot: Slot, node_id: str | None) -> TrialRecord:
+        facts = {"task": name, "is_test": True, "score_range": UNIT_RANGE, "case": None}
+        trial = record(task.name, task, slot, str(node_id))
+        return trial.model_copy(update=facts | {"node_id": node_id})
+
+    found, agents, counted = selection.found, selection.agents, selection.counted
     names = _distinct_names({file: task for file, (task, _) in found.items()})
     limits = {key: getattr(settings, key) for key in ("cpus", "memory", "timeout_multiplier")}
     return Summary(
@@ -90,7 +108,8 @@ def make_plan(selection: Selection, settings: Settings, job_name: str, job_id: s
         started_at=now(),
         rule=pass_rule(settings),
         overrides={key: value for key, value in limits.items() if value != getattr(Settings, key)},
-        dropped_tasks=[names[file] for file in sorted(names.keys() - selection.tasks)],
+        dropped_tasks=[names[file] for file in sorted(names.keys() - selection.tasks)]
+        + [name for name in sorted(counted) if not counted[name].is_selected],
         ignored_tasks=list(selection.ignored),
         dropped_agents=[name for name in settings.agents if names and name not in agents],
         biased=selection.biased,
@@ -100,7 +119,14 @@ def make_plan(selection: Selection, settings: Settings, job_name: str, job_id: s
             for file in sorted(selection.tasks)
             for slot in found[file][1]
             if slot.agent in agents
+        ]
+        + [
+            outcome(name, counted[name].task, slot, node_id)
+            for name in sorted(counted)
+            for slot, node_id in counted[name].node_ids.items()
+            if counted[name].is_selected and slot.agent in agents
         ],
+        keywords={names.get(key, key): each for key, each in sorted(selection.keywords.items())},
         test_trials=[
             record(task.name, task, slot, node_id)
             for node_id, (task, slot) in selection.tests.items()

@@ -41,7 +41,7 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "harbor(task, agents=None, trials=None, instruction=None, verify=True):"
+        "harbor(task, agents=None, trials=None, instruction=None, verify=True, gate=False):"
         " run the test against a Harbor task, given by its path from the rootdir",
     )
     config.pluginmanager.register(shield, "harbor-shield")

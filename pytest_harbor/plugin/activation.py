@@ -11,6 +11,7 @@ from pytest_harbor.jobs.job import Job, RegradeJob
 from pytest_harbor.masking import SECRETS, mask_log_records
 from pytest_harbor.plugin.collection import Collector
 from pytest_harbor.plugin.configuration import read_settings, usage_errors
+from pytest_harbor.plugin.counting import CountedTests
 from pytest_harbor.plugin.execution import Execution
 from pytest_harbor.plugin.fixtures import EXECUTION
 from pytest_harbor.plugin.outcomes import run_trial
@@ -50,6 +51,7 @@ def activate(config: pytest.Config) -> None:
     config.stash[EXECUTION] = execution
     register(collector, "harbor-collector")
     register(execution, "harbor-execution")
+    register(CountedTests(job), "harbor-counted-tests")
     config.add_cleanup(_handle_signals())
     config.add_cleanup(mask_log_records(SECRETS))
 

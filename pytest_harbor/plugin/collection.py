@@ -10,7 +10,8 @@ import pytest
 
 from pytest_harbor.errors import ConfigError, TaskError, TaskWarning
 from pytest_harbor.jobs.job import Job
-from pytest_harbor.jobs.plan import Selection, Slot, task_id
+from pytest_harbor.jobs.plan import CountedTest, Selection, Slot, task_id
+from pytest_harbor.plugin.keywords import keywords_of_task, keywords_of_test, name_of_test
 from pytest_harbor.plugin.nodes import TaskFile, TaskNode, rows_of
 from pytest_harbor.plugin.shield import SealedFolder, ignored_tasks
 from pytest_harbor.tasks.task import Task
@@ -19,7 +20,10 @@ from pytest_harbor.text import printable
 _SLOT = "_harbor_slot"
 #: A test that is marked with a family is parametrised by the ids of its rows, under this name.
 _TASK = "harbor_task"
-_USAGE = '@pytest.mark.harbor("tasks/NAME", agents=[...], trials=N, instruction="...", verify=True)'
+_USAGE = (
+    '@pytest.mark.harbor("tasks/NAME", agents=[...], trials=N, instruction="...", verify=True,'
+    " gate=False)"
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,8 @@ class Marker:
     trials: int | None = None
     instruction: str | None = None
     verify: bool = True
+    #: The test's outcome counts as a trial, in tables, gates and baselines.
+    gate: bool = False
 
     @classmethod
     def of(cls, node: pytest.Item) -> "Marker":
@@ -43,6 +49,9 @@ class Marker:
             pytest.fail(f"{node.nodeid}: {error}. The marker is {_USAGE}", pytrace=False)
         if isinstance(marker.agents, str) or (marker.trials is not None and marker.trials < 1):
             pytest.fail(f"{node.nodeid}: the marker is {_USAGE}, with N from 1", pytrace=False)
+        if not isinstance(marker.gate, bool):
+            fix = "The gate itself goes in --harbor-gate or harbor_gates"
+            pytest.fail(f"{node.nodeid}: gate takes True or False. {fix}", pytrace=False)
         return marker
 
     def task_dir(self, node: pytest.Item) -> Path:
@@ -91,6 +100,8 @@ class Collector:
         self._body = body
         #: Every task that was found, selected or not, by node id.
         self._found: dict[str, tuple[Task, list[Slot]]] = {}
+        #: Each of our items that was collected, selected or not, with its slot.
+        self._collected: dict[pytest.Item, Slot] = {}
         #: Other shards' items. They stay in the plan, so that a missing shard shows as unrun.
         self._elsewhere: list[pytest.Item] = []
 
@@ -123,6 +134,10 @@ class Collector:
             yield item
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        mark = metafunc.definition.get_closest_marker("harbor")
+        if mark and mark.kwargs.get("gate") and "harbor_result" not in metafunc.fixturenames:
+            needs = "counts as a trial, so it needs harbor_result as an argument"
+            pytest.fail(f"{metafunc.definition.nodeid} {needs}", pytrace=False)
         if {_SLOT, _TASK}.isdisjoint(metafunc.fixturenames):
             return
         marker = Marker.of(metafunc.definition)
@@ -137,21 +152,18 @@ class Collector:
                 self._job.agents.check_name(name)
         except ConfigError as error:
             pytest.fail(f"{metafunc.definition.nodeid}: {error}", pytrace=False)
-        named = bool(metafunc.config.getoption("harbor_agents"))
-        agents = marker.chosen_agents(self._job.settings.agents, named_in_option=named)
         skip = pytest.mark.skip(reason="none of this test's agents is part of the run")
-        cases = [pytest.param(s, id=str(s)) for s in self._job.test_slots(agents, marker.trials)]
+        cases = [pytest.param(s, id=str(s)) for s in self._slots_of_test(metafunc.definition)]
         metafunc.parametrize(_SLOT, cases or [pytest.param(None, id="no-agent", marks=skip)])
 
+    def _slots_of_test(self, item: pytest.Item) -> list[Slot]:
+        marker, named = Marker.of(item), bool(item.config.getoption("harbor_agents"))
+        agents = marker.chosen_agents(self._job.settings.agents, named_in_option=named)
+        return self._job.test_slots(agents, marker.trials)
+
     def pytest_itemcollected(self, item: pytest.Item) -> None:
-        # Trials have their own timeouts and retries, which other plugins must not cut across.
-        if not item.get_closest_marker("harbor"):
-            return
-        has_plugin = item.config.pluginmanager.has_plugin
-        if has_plugin("timeout") and not item.get_closest_marker("timeout"):
-            item.add_marker(pytest.mark.timeout(0))
-        if has_plugin("rerunfailures") and isinstance(item, TrialItem):
-            item.add_marker(pytest.mark.flaky(reruns=0))
+        if slot := slot_of(item):
+            self._collected[item] = slot
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(
@@ -187,7 +199,40 @@ class Collector:
             ignored=ignored_tasks(session.config),
             biased=any(getattr(option, name, False) for name in ("lf", "stepwise")),
         )
+        self._add_keywords_and_counted_tests(selection, {*session.items, *self._elsewhere})
         self._job.plan(selection)
+        for item in session.items:
+            self._keep_other_plugins_off(item)
+
+    def _add_keywords_and_counted_tests(self, to: Selection, selected: set[pytest.Item]) -> None:
+        tasks: dict[str, dict[pytest.Item, Slot]] = {}
+        tests: dict[str, dict[pytest.Item, Slot]] = {}
+        for item, slot in self._collected.items():
+            if isinstance(item, TrialItem):
+                tasks.setdefault(item.task_id, {})[item] = slot
+            elif item.parent and Marker.of(item).gate:
+                name = f"{item.parent.nodeid}::{name_of_test(item, slot)}"
+                tests.setdefault(name, {})[item] = slot
+        to.keywords = {key: keywords_of_task(to.found[key][0], its) for key, its in tasks.items()}
+        for name, items in tests.items():
+            first = next(iter(items))
+            task = self._job.task(Marker.of(first).task_dir(first))
+            node_ids = dict.fromkeys(self._slots_of_test(first))
+            node_ids |= {slot: item.nodeid for item, slot in items.items()}
+            agents = {slot.agent for item, slot in items.items() if item in selected}
+            to.counted[name] = CountedTest(task, node_ids, is_selected=bool(agents))
+            to.keywords[name], to.agents = keywords_of_test(items), {*to.agents, *agents}
+
+    def _keep_other_plugins_off(self, item: pytest.Item) -> None:
+        """Leave a trial to its own timeouts and retries. `-k` must not see these markers."""
+        if not item.get_closest_marker("harbor"):
+            return
+        has_plugin = item.config.pluginmanager.has_plugin
+        if has_plugin("timeout") and not item.get_closest_marker("timeout"):
+            item.add_marker(pytest.mark.timeout(0))
+        is_trial = isinstance(item, TrialItem) or item.nodeid in self._job.counted
+        if has_plugin("rerunfailures") and is_trial:
+            item.add_marker(pytest.mark.flaky(reruns=0), append=False)
 
     def _trial_of_test(self, item: pytest.Item) -> tuple[Task, Slot] | None:
         slot = slot_of(item)

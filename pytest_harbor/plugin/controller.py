@@ -11,6 +11,7 @@ import pytest
 from pytest_harbor.errors import ConfigError
 from pytest_harbor.jobs.inputs import file_ids
 from pytest_harbor.jobs.job import Job
+from pytest_harbor.jobs.reporting import NO_GATES_HINT
 from pytest_harbor.plugin.configuration import usage_errors
 from pytest_harbor.reports import step_summary, terminal
 from pytest_harbor.reports.explanation import explain, headline
@@ -22,6 +23,7 @@ from pytest_harbor.text import printable
 
 _LONG_RUN_SEC = 20
 _DURATIONS_KEY = "harbor/durations"
+_LAST_FAILED_KEY = "cache/lastfailed"
 #: Stands where an item's file would, in a gate's node id and as JUnit's class name.
 _GATE_FILE = "harbor-gate"
 #: A table of more tasks keeps its worst ones, unless -v is given.
@@ -40,11 +42,12 @@ class Controller:
         self._config = config
         self._job = job
         job.show = self._show
+        hint = "Take the gate off the command line." if job.settings.no_gates else NO_GATES_HINT
         for option, flag in _PICKS_BY_OUTCOME.items():
             if job.settings.gates and config.getoption(option, False):
                 raise ConfigError(
                     f"a gate cannot be used with {flag}, which picks trials by their earlier"
-                    " outcome. To finish a run, use --harbor-reuse=JOB."
+                    f" outcome. To finish a run, use --harbor-reuse=JOB.\n{hint}"
                 )
         if config.getoption("dist", None) == "each":
             raise ConfigError("--dist each would run every trial on every worker; drop it")
@@ -135,10 +138,22 @@ class Controller:
         if problem:
             self._notes.append(f"{problem}, so the run cannot pass")
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
+        self._update_last_failed(summary)
         if summary.trials or summary.test_trials:
             if cache := getattr(self._config, "cache", None):
                 cache.set(_DURATIONS_KEY, cache.get(_DURATIONS_KEY, {}) | _longest(summary))
             self._config.hook.pytest_harbor_job_finished(summary=summary)
+
+    def _update_last_failed(self, summary: Summary) -> None:
+        """Give `--lf` the trials that decided a gate, in place of the gate, which is no item."""
+        cache, card = getattr(self._config, "cache", None), self._job.scorecard(summary)
+        if cache is None or card is None or card.passed:
+            return
+        deciding = [trial.node_id for trial in card.deciding_trials if trial.node_id]
+        failed = [n for n in cache.get(_LAST_FAILED_KEY, {}) if not n.startswith(f"{_GATE_FILE}::")]
+        cache.set(_LAST_FAILED_KEY, dict.fromkeys([*failed, *deciding], True))
+        if deciding:
+            self._notes.append("to rerun the tasks that decided this: --lf --harbor-no-gates")
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         lines = []
@@ -147,7 +162,7 @@ class Controller:
             lines = terminal.render(card, self._config.get_terminal_writer().fullwidth, most_rows)
         lines += map(printable, self._notes)
         is_long = time.monotonic() - self._started > _LONG_RUN_SEC
-        ran = sum(not record.reused for record in self._job.records)
+        ran = sum(not (record.reused or record.is_test) for record in self._job.records)
         if is_long and ran > 1 and not self._distributed:
             lines.append("hint: these trials ran one at a time; -n 4 runs four at once")
         if any(lines):

@@ -128,7 +128,7 @@ class Execution:
         if item.nodeid not in job.planned:
             pytest.fail("name harbor_result as an argument of the test", pytrace=False)
         collected = isinstance(item, TrialItem)
-        item.stash[outcomes.GATED] = collected and bool(job.settings.gates)
+        item.stash[outcomes.GATED] = (collected or marker.gate) and bool(job.settings.gates)
         trial = job.trial(job.planned[item.nodeid], task, agent)
         trial = replace(trial, instruction=marker.instruction, verify=marker.verify)
         # A user's test may need the container, which a reused trial does not have.
@@ -167,7 +167,7 @@ class Execution:
         _clean(report, _harmless if is_ours else SECRETS.mask)
         if is_ours:
             state = _state_of(item)
-            state.failed |= report.failed
+            state.failed |= report.failed or (report.when == "call" and hasattr(report, "wasxfail"))
             if report.when == "call" and not report.skipped and not state.scored:
                 self._job.send(Message.PROBE)
         return report

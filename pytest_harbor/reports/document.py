@@ -106,7 +106,7 @@ def _group_tables(card: Scorecard, sample: Sample, most_rows: int | None) -> Ite
     """
     metrics = [MEAN, *pass_metrics(sample.fewest_trials)]
     for kind, found in groups(sample, card.summary.keywords).items():
-        shown = sorted(found.items(), key=lambda pair: -len(pair[1].tasks))
+        shown = sorted(found.items(), key=lambda p: (-len(p[1].tasks), p[1].overall(MEAN)))
         header = kind
         if most_rows is not None:
             shown = shown[:_MOST_GROUPS]

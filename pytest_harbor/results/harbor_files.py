@@ -88,10 +88,10 @@ def write_job_inputs(
 
 
 def write_job_result(job: JobFolder, summary: Summary, models: Mapping[str, str | None]) -> None:
-    trials = [*summary.trials, *summary.test_trials]
+    trials = summary.agent_runs
     ended = [trial for trial in trials if trial.status != "unrun"]
     evals: dict[str, list[TrialRecord]] = defaultdict(list)
-    for trial in summary.trials:
+    for trial in summary.task_trials:
         info = agent_info(trial.agent, models.get(trial.agent))
         parts = [
             info.name,
