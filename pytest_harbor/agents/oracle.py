@@ -24,6 +24,7 @@ class Oracle(Agent):
     def run(self, instruction: str, environment: Environment, context: AgentContext) -> None:
         archive = Archive()
         archive.add_scripts(SOLUTION, context.task.files_in(context.step.solution).items(), SCRIPT)
+        archive.add_case(SOLUTION, context.task.case)
         environment.upload(archive)
         # To a file, since a server that the script leaves behind would die with our pipe.
         output = f"{AGENT_LOGS}/{OUTPUT_FILE}"
