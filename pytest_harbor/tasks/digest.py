@@ -19,7 +19,7 @@ _LITTER_SUFFIXES = (".pyc", ".swp", ".swo", "~")
 _LITTER_NAMES = frozenset({"__pycache__", ".DS_Store"})
 
 
-class Package:
+class PackageDigest:
     """Computes the digest that Harbor gives a task, so that its jobs and ours can be compared.
 
     The files named in `varying` are not read: each call of `digest` is given their hashes.

@@ -117,9 +117,9 @@ class Family:
         return digest.content_hash(self.template.path, self.template.links, without=self.file)
 
     @cached_property
-    def _package(self) -> digest.Package:
+    def _package(self) -> digest.PackageDigest:
         own = [CONFIG_FILE, *self._instructions, *self._dockerfiles, *self._case_files]
-        return digest.Package(self.template.path, self.template.links, own)
+        return digest.PackageDigest(self.template.path, self.template.links, own)
 
     @cached_property
     def _instructions(self) -> dict[str, str]:

@@ -1,16 +1,25 @@
 """Writes a new task that is sound as it stands, for its author to change."""
 
+import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from pytest_harbor.errors import ConfigError
 from pytest_harbor.tasks.discovery import CONFIG_FILE
 
+BASE_IMAGE = "debian:bookworm-slim"
+
 _TEMPLATES = Path(__file__).with_name("templates")
-_STEP_FILES = ("instruction.md", "solution/solve.sh", "tests/test.sh", "tests/test_outputs.py")
-_FROM = "FROM debian:bookworm-slim\n"
+_STEP_FILES = (
+    "instruction.md",
+    "solution/solve.sh",
+    "tests/test.sh",
+    "tests/test_outputs.py",
+    "tests/ctrf.py",
+)
+_FROM = f"FROM {BASE_IMAGE}\n"
 _SHARED = """
 [metadata.harbor.lint]
 # The agent is not root, and test.sh loads nothing that the agent can write.
@@ -18,20 +27,19 @@ ignore = ["shared-verifier"]
 """
 
 
-def create_task(folder: Path, *, separate_verifier: bool, steps: int | None) -> list[Path]:
-    """Write the task, and return the files that it consists of."""
+def write_task(folder: Path, make_files: Callable[[], Mapping[str, bytes]]) -> list[Path]:
+    """Write a task's files, which are made only once `folder` is known to be fit for them."""
     if "[" in str(folder) or "::" in str(folder):
         raise ConfigError(
             f"pytest cannot be given {folder}, since it reads [ and :: as part of a test's name;"
             " choose a name without them"
         )
-    names = [f"step-{number + 1}" for number in range(steps or 0)]
-    files = {folder / name: text for name, text in _files(names, separate_verifier)}
     with new_folder(folder):
-        for path, text in files.items():
+        files = {folder / name: content for name, content in make_files().items()}
+        for path, content in files.items():
             path.parent.mkdir(parents=True, exist_ok=True)
             path.touch(0o777 if path.suffix == ".sh" else 0o666, exist_ok=False)
-            path.write_bytes(text.encode())
+            path.write_bytes(content)
     return list(files)
 
 
@@ -55,9 +63,15 @@ def new_folder(folder: Path) -> Iterator[None]:
         raise ConfigError(f"{folder} cannot be made: {error.strerror}") from None
 
 
+def sample_files(separate_verifier: bool, steps: int | None) -> dict[str, bytes]:
+    """Return the files of a small task, by their names."""
+    names = [f"step-{number + 1}" for number in range(steps or 0)]
+    return {name: text.encode() for name, text in _files(names, separate_verifier)}
+
+
 def _files(steps: list[str], separate: bool) -> Iterator[tuple[str, str]]:
     answers = {f"steps/{step}/": f"/app/{step}.txt" for step in steps} or {"": "/app/hello.txt"}
-    config, pytest_layer = _template(CONFIG_FILE), _template("pytest.Dockerfile")
+    config, pytest_layer = template(CONFIG_FILE), template("pytest.Dockerfile")
     if separate:
         artifacts = ", ".join(f'"{path}"' for path in answers.values())
         config = (
@@ -68,13 +82,15 @@ def _files(steps: list[str], separate: bool) -> Iterator[tuple[str, str]]:
         config += _SHARED
     yield CONFIG_FILE, config + "".join(f'\n[[steps]]\nname = "{step}"\n' for step in steps)
     tools = "" if separate else pytest_layer
-    yield "environment/Dockerfile", _FROM + tools + _template("environment.Dockerfile")
+    yield "environment/Dockerfile", _FROM + tools + template("environment.Dockerfile")
     for prefix, answer in answers.items():
         for name in _STEP_FILES:
-            yield prefix + name, _template(Path(name).name).replace("@ANSWER@", answer)
+            yield prefix + name, template(Path(name).name, ANSWER=answer)
         if separate:
             yield f"{prefix}tests/Dockerfile", f"{_FROM}{pytest_layer}COPY . /tests/\n"
 
 
-def _template(name: str) -> str:
-    return (_TEMPLATES / f"{name}.in").read_text(encoding="utf-8")
+def template(name: str, **values: str) -> str:
+    """Return a template with each `@KEY@` filled in."""
+    text = (_TEMPLATES / f"{name}.in").read_text(encoding="utf-8")
+    return re.sub(r"@([A-Z]+)@", lambda key: values[key[1]], text)

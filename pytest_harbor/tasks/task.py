@@ -125,7 +125,7 @@ class Task:
 
     @cached_property
     def digest(self) -> str:
-        return digest.Package(self.path, self.links).digest({})
+        return digest.PackageDigest(self.path, self.links).digest({})
 
     @cached_property
     def content_hash(self) -> str:

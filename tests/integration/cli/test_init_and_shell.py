@@ -1,3 +1,4 @@
+import json
 import os
 import pty
 import shlex
@@ -20,6 +21,10 @@ def test_a_new_task_is_sound(project, options):
     project.run("--harbor-agent=nop")
 
     assert {(t["agent"], t["score"]) for t in project.trials} == {("oracle", 1), ("nop", 0)}
+    for trial in project.trials:
+        report = json.loads(min((project.job / trial["folder"]).rglob("ctrf.json")).read_text())
+        (test,) = report["results"]["tests"]
+        assert (test["name"], test["status"]) == ("test_outputs.test_greeting", trial["status"])
 
 
 def test_init_never_overwrites(project):
