@@ -14,7 +14,7 @@ class Comparison:
     """Sets one agent against its baseline agent. `before` and `after` hold the shared tasks."""
 
     def __init__(self, baseline: Sample, current: Sample, excused: Collection[str] = ()) -> None:
-        self.baseline, self.current, self.excused = baseline, current, excused
+        self.baseline, self.current = baseline, current
         self.shared = [task for task in current.tasks if task in baseline.tasks]
         self.new = [task for task in current.tasks if task not in baseline.tasks]
         self.missing = [task for task in baseline.tasks if task not in current.tasks]
@@ -32,10 +32,10 @@ class Comparison:
     def normalised(self) -> "Comparison":
         return Comparison(self.before.normalised(), self.after.normalised())
 
-    def only(self, tasks: Collection[str]) -> "Comparison":
+    def only(self, tasks: Collection[str], excused: Collection[str]) -> "Comparison":
         sides = (self.baseline, self.current)
         baseline, current = (s.only([task for task in s.tasks if task in tasks]) for s in sides)
-        return Comparison(baseline, current, self.excused)
+        return Comparison(baseline, current, excused)
 
     def per_task(self, metric: Metric) -> dict[str, Interval]:
         if metric not in self._changes:

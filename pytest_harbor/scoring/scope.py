@@ -16,9 +16,11 @@ _MOST_SUGGESTED = 8
 class Scope:
     """Holds the tasks of one gate. Making one raises ConfigError if its keyword cannot work."""
 
-    def __init__(self, gate: Gate, run: Summary, baseline: Summary | None) -> None:
+    def __init__(
+        self, gate: Gate, run: Summary, baseline: Summary | None, allowed: set[str]
+    ) -> None:
         self.gate = gate
-        self._run, self._baseline = run, baseline
+        self._run, self._baseline, self._allowed = run, baseline, allowed
         self._expression = parse_expression(gate.keyword) if gate.keyword else None
         in_run = dict.fromkeys(trial.task for trial in run.trials)
         answers = {task: self._selects(run, task) for task in (*in_run, *run.dropped_tasks)}
@@ -27,6 +29,12 @@ class Scope:
         #: The tasks that only their unknown tags could keep out, the deselected ones too.
         self.unread = [task for task, answer in answers.items() if answer is None]
         self._unread_and_dropped = [task for task in self.unread if task not in in_run]
+        # Losing a tag also takes a task out of `-k TAG`, which must not excuse it.
+        self._excused = allowed | {
+            task
+            for task in run.dropped_tasks
+            if answers[task] is not False or not (baseline and self._selects(baseline, task))
+        }
         if self._expression and not in_run.keys() <= run.keywords.keys():
             raise ConfigError(
                 f"the gate '{gate}' needs the tasks' keywords, and the job {run.job_name} does not"
@@ -67,13 +75,13 @@ class Scope:
             return whole
         source = self._baseline or self._run
         missing = {task for task in whole.missing if self._selects(source, task) is not False}
-        return whole.only(self.tasks | missing | also)
+        return whole.only(self.tasks | missing | also, self._excused)
 
     def lost(self, whole: Comparison) -> list[str]:
         """List the tasks that the gate covered in the baseline, or may have, and now does not."""
         lost = []
         for task in whole.shared if self._baseline else ():
-            if task not in self.tasks and task not in whole.excused:
+            if task not in self.tasks and task not in self._allowed:
                 assert self._baseline is not None
                 was = self._selects(self._baseline, task)
                 before, after = whole.before.tasks[task], whole.after.tasks[task]

@@ -66,8 +66,8 @@ class Scorecard:
             pairs = pair_with_agent(self.samples, baseline)
         else:
             pairs = pair_with_job(self.samples, partners)
-        excused = matching_tasks(self.baseline_job or summary, allow_missing)
-        excused.update(summary.dropped_tasks)
+        allowed = matching_tasks(self.baseline_job or summary, allow_missing)
+        excused = allowed.union(summary.dropped_tasks)
         self.comparisons = {
             agent: Comparison(partners[partner], self.samples[agent], excused)
             for agent, partner in pairs.items()
@@ -76,7 +76,9 @@ class Scorecard:
         self.missing_agents = [a for a in partners if self.baseline_job and a not in pairs.values()]
         #: Every agent but a baseline agent.
         self._gated = [self.samples[agent] for agent in pairs or self.samples]
-        self.scopes = {gate: Scope(gate, summary, self.baseline_job) for gate in self.gates}
+        self.scopes = {
+            gate: Scope(gate, summary, self.baseline_job, allowed) for gate in self.gates
+        }
         for scope in self.scopes.values():
             self._check_trial_counts(scope)
 

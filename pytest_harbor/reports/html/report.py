@@ -1,5 +1,7 @@
 """Writes `report.html`: the scorecard, the grid of trials, and as many opened trials as fit."""
 
+import posixpath
+import re
 import shlex
 import time
 from collections.abc import Iterator
@@ -123,6 +125,7 @@ def _rerun_command(trial: TrialRecord, job: Summary, *, audit: bool) -> str | No
         f"--harbor-{key.replace('_', '-')}={value}" for key, value in values.items() if value
     ]
     if trial.node_id.startswith("harbor-datasets/"):  # No such path exists to be an argument.
-        *_, task, item = trial.node_id.split("/")
-        return shlex.join(["pytest", "-k", f"{task} and {item.partition('::')[2]}", *options])
+        names = f"{posixpath.basename(str(trial.task_path))} {trial.node_id.partition('::')[2]}"
+        words = re.findall(r"[\w.+-]+", names)  # -k takes no `@`, and matches no `::`.
+        return shlex.join(["pytest", "-k", " and ".join(words), *options])
     return shlex.join(["pytest", target, *options])
