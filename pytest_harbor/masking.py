@@ -6,7 +6,7 @@ import json
 import logging
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, quote_plus
@@ -14,6 +14,10 @@ from urllib.parse import quote, quote_plus
 MASK = b"[masked]"
 
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH|PIN", re.IGNORECASE)
+#: Unlike `_SECRET_NAME`, this picks keys among all of the host's variables, so it is strict.
+_KEY_NAME = re.compile(r"(^|[_-])(API_?KEY|KEY|TOKEN|SECRET|PASSWORD|AUTHORIZATION)($|[_-])", re.I)
+_SHORTEST_KEY = 8
+_URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]{6,})@")
 _NUMBER = re.compile(rb"[\d.+-]+")
 _SHORTEST_FRAGMENT = 4
 _SHORTEST_BASE64 = 10
@@ -37,6 +41,8 @@ class Secrets:
         value = value.strip()
         if len(value) < shortest or value.lower() in ("true", "false", "null"):
             return
+        for password in _URL_PASSWORD.findall(value):
+            self.add("PASSWORD", password)
         with self._lock:
             if value not in self._values:
                 word = max(re.findall(rb"[A-Za-z0-9]*", _encode(value)), key=len)
@@ -46,6 +52,20 @@ class Secrets:
                 order = sorted(parts, key=lambda form: (-len(form), form))
                 self._spellings = {form: parts[form] for form in order}
                 self._values.add(value)
+
+    def add_keys(self, *tables: Mapping[str, object]) -> None:
+        """Mask what looks like a key in these tables, at any depth.
+
+        Code that runs on the host reads keys by itself, so we cannot know which it will use.
+        """
+        pending = list(tables)
+        while pending:
+            for name, value in pending.pop().items():
+                if isinstance(value, Mapping):
+                    pending.append(value)
+                elif _KEY_NAME.search(str(name)) and isinstance(value, str):
+                    is_key = len(value) >= _SHORTEST_KEY and not value.startswith("/")
+                    self.add(name, value if is_key else "")
 
     def mask(self, text: str) -> str:
         return self.mask_bytes(text.encode(errors="backslashreplace")).decode(errors="replace")

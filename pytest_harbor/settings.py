@@ -26,6 +26,8 @@ class Settings:
     #: The lowest and the highest score, where the run declares them.
     score_range: tuple[float, float] | None = None
     gates: tuple[str, ...] = ()
+    #: The configured gates that those of the command line have replaced.
+    replaced_gates: tuple[str, ...] = ()
     baseline: str | None = None
     allow_missing: tuple[str, ...] = ()
     no_gates: bool = False

@@ -10,10 +10,11 @@ import sys
 import threading
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from importlib.util import find_spec
 from pathlib import Path
 
+from pytest_harbor import paths
 from pytest_harbor.agents.base import Agent
 from pytest_harbor.environments.base import Provider
 from pytest_harbor.errors import TaskError
@@ -37,7 +38,9 @@ FileId = tuple[int, int]
 _NEVER_INPUTS = {"pytest_harbor", "pytest", "_pytest", "__main__", *sys.stdlib_module_names}
 _CACHE_NAMES = (".git", "__pycache__", ".hypothesis", ".coverage")
 _CACHE_MARKS = ("pyvenv.cfg", "CACHEDIR.TAG")
-_ENDPOINT_VARIABLE = re.compile(r".*(BASE_URL|API_BASE|_ENDPOINT)")
+_ENDPOINT_VARIABLE = re.compile(
+    r".*(BASE_URL|API_BASE|API_URL|ENDPOINT|MODEL(_NAME|_ID)?|OLLAMA_HOST)"
+)
 
 
 class ProjectFiles(Stored):
@@ -74,8 +77,7 @@ class Inputs:
             "the limits": [settings.cpus, settings.memory, settings.timeout_multiplier],
             **self._of_agent(agent),
         }
-        own_classes = {*agent.implementation.__mro__, *type(self._provider).__mro__}
-        packages = {each.__module__.partition(".")[0] for each in own_classes} - _NEVER_INPUTS
+        packages = _packages(agent.implementation) | _packages(type(self._provider))
         values |= self._modules(frozenset(packages), frozenset(hook_files), self._root)
         if packages:  # Its SDK reads these by itself.
             endpoints = filter(_ENDPOINT_VARIABLE.fullmatch, os.environ)
@@ -83,7 +85,14 @@ class Inputs:
         hashes = {name: _hash(value) for name, value in values.items()}
         if (packages - {"harbor"} or hook_files) and not agent.config.fingerprint:
             hashes[PROJECT] = self._project_hash()
+            hashes["the installed packages"] = self._installed
         return hashes
+
+    @cached_property
+    def _installed(self) -> str:
+        """The names hold the versions. Following imports would miss a package's own needs."""
+        folders = (Path(each) for each in sys.path if _holds_installed(Path(each)))
+        return _hash(sorted(path.name for each in folders for path in each.glob("*.dist-info")))
 
     @property
     def project_files(self) -> dict[str, str]:
@@ -115,7 +124,17 @@ class Inputs:
 
     def _hash_project(self) -> dict[str, str] | None:
         found, size = [], 0
-        for path in _project_files(self._root):
+        # Code can import from PYTHONPATH by a name that it makes up as it runs.
+        extra = [
+            Path(each).resolve()
+            for each in os.environ.get("PYTHONPATH", "").split(os.pathsep)
+            if each
+        ]
+        roots = [
+            self._root,
+            *(each for each in extra if not paths.resolves_inside(each, self._root)),
+        ]
+        for path in (path for root in roots for path in _project_files(root)):
             with suppress(OSError):  # A broken link holds nothing.
                 status = path.stat()
                 if path.is_file() and (status.st_dev, status.st_ino) not in self._outputs:
@@ -124,6 +143,19 @@ class Inputs:
             if len(found) > MOST_PROJECT_FILES or size > MOST_PROJECT_BYTES:
                 return None
         return {_shown(path, self._root): _file_hash(path) for path in sorted(found)}
+
+
+def runs_users_code(agent: Agent) -> bool:
+    """Tell whether the agent runs code on the host that is not ours."""
+    return bool(_packages(agent.implementation))
+
+
+def _packages(kind: type) -> set[str]:
+    return {each.__module__.partition(".")[0] for each in kind.__mro__} - _NEVER_INPUTS
+
+
+def _holds_installed(folder: Path) -> bool:
+    return folder.name in ("site-packages", "dist-packages")
 
 
 def file_ids(outputs: Iterable[Path | int]) -> list[FileId]:
@@ -150,7 +182,8 @@ def _project_files(root: Path) -> Iterator[Path]:
     ignored, seen = _ignored_by_git(root), {root.resolve()}
 
     def counts(path: Path) -> bool:
-        return path not in ignored and path.name not in _CACHE_NAMES
+        is_settings = path.name == ".env"  # It is ignored for its keys, but names models too.
+        return is_settings or (path not in ignored and path.name not in _CACHE_NAMES)
 
     def enters(folder: Path) -> bool:
         is_cache = any(os.path.exists(folder / name) for name in _CACHE_MARKS)
@@ -190,7 +223,10 @@ def _modules(packages: Collection[str], sources: Collection[Path], root: Path) -
     Imports are read from the source, since one may come only during a run. They are followed as
     far as an installed package.
     """
-    hashes: dict[str, object] = {_shown(path, root): _file_hash(path) for path in sources}
+    hashes: dict[str, object] = {
+        _shown(path, root) if path.is_relative_to(root) else path.name: _file_hash(path)
+        for path in sources
+    }
     pending = [*sorted(packages), *(name for path in sorted(sources) for name in _imports(path))]
     seen = set(_NEVER_INPUTS)
     for name in pending:  # It grows as it is read.
@@ -198,10 +234,11 @@ def _modules(packages: Collection[str], sources: Collection[Path], root: Path) -
             continue
         seen.add(name)
         for place in _places(name):
-            is_installed = place.parent.name in ("site-packages", "dist-packages")
+            is_installed = _holds_installed(place.parent)
             below = files.walk(place) if place.is_dir() else [place]
             found = [path for path in below if path.is_file() and "__pycache__" not in path.parts]
-            if name not in packages:  # Another package's data can be huge, or be its output.
+            # An installed package's data can be huge, and the project's is an input of its own.
+            if name not in packages and (is_installed or place.is_relative_to(root)):
                 found = [path for path in found if path.suffix == ".py" or path == place]
             hashes[f"the module {name}"] = [
                 hashes.get(f"the module {name}"),
@@ -242,7 +279,7 @@ def _file_hash(path: Path) -> str:
 
 
 def _shown(path: Path, root: Path) -> str:
-    return printable(path.relative_to(root).as_posix() if path.is_relative_to(root) else path.name)
+    return printable(os.path.relpath(path, root))
 
 
 def _hash(value: object) -> str:

@@ -25,9 +25,10 @@ from pytest_harbor.errors import ConfigError, Effect, Phase, WorkerCrashError
 from pytest_harbor.jobs import plan
 from pytest_harbor.jobs.budget import Ledger
 from pytest_harbor.jobs.counted import CountedOutcome
-from pytest_harbor.jobs.inputs import FileId, Inputs
+from pytest_harbor.jobs.inputs import FileId, Inputs, runs_users_code
 from pytest_harbor.jobs.plan import Selection, Slot
 from pytest_harbor.jobs.reuse import PastJob, Regrade
+from pytest_harbor.masking import SECRETS
 from pytest_harbor.results import harbor_files
 from pytest_harbor.results.folder import JobFolder
 from pytest_harbor.results.summary import Summary, TrialRecord
@@ -217,7 +218,7 @@ class Job:
             return
         made = Summary.read(self.folder.plan_file)
         trials = [*made.trials, *made.test_trials]
-        self.reporter.check(made)
+        self._check_plan(made)
         if trials:
             self.provider.check()
         for name in dict.fromkeys(trial.agent for trial in trials):
@@ -238,6 +239,11 @@ class Job:
 
     def _task_in(self, file: str) -> Task:
         return self.task((self.settings.root / file).parent)
+
+    def _check_plan(self, made: Summary) -> None:
+        self.reporter.check(made)
+        if replaced := ", ".join(self.settings.replaced_gates):
+            self.send(Message.NOTE, f"--harbor-gate replaced these configured gates: {replaced}")
 
     def _task_of(self, planned: TrialRecord) -> Task:
         task = self._task_in(planned.file)
@@ -292,6 +298,8 @@ class Job:
             attempt.open()
             attempt.check()
             if agent:
+                if runs_users_code(agent) or attempt.hooks.sources:
+                    SECRETS.add_keys(os.environ)
                 inputs = self._inputs.of(attempt.trial, agent, attempt.hooks.sources)
                 reused = self._reuse(attempt, inputs) if reusable else None
             if agent and not reused:
@@ -481,6 +489,25 @@ class RegradeJob(Job):
 
     def test_slots(self, agents: Iterable[str], trials: int | None) -> list[Slot]:
         return []
+
+    def _check_plan(self, made: Summary) -> None:
+        """Name the past job's tasks that are gone, and let no gate pass over them."""
+        from pytest_harbor.scoring.baseline import matching_tasks
+
+        super()._check_plan(made)
+        past = self._past.summary
+        known = {
+            old.task for t in made.trials for old in self._past.of_task(t.task, t.task_id).values()
+        }
+        known |= {*made.dropped_tasks, *matching_tasks(past, self.settings.allow_missing)}
+        if missing := sorted({trial.task for trial in past.task_trials} - known):
+            lack = f"{self._past.folder.path} has tasks that this run lacks: {', '.join(missing)}"
+            if self.settings.gates:
+                raise ConfigError(
+                    f"{lack}. To gate the rest, select with -k, or name these with"
+                    " --harbor-allow-missing=GLOB."
+                )
+            self.send(Message.NOTE, lack)
 
     def _new_attempt(self, trial: Trial, hooks: Hooks) -> Attempt:
         source = self._past.counterpart(trial.planned)

@@ -30,7 +30,8 @@ class PastJob:
         self.folder = JobFolder(path)
         self._trials: dict[str, dict[tuple[str, int], TrialRecord]] = {}
         self._names_by_id: dict[str, str] = {}
-        trials = load_summary(path).task_trials
+        self.summary = load_summary(path)
+        trials = self.summary.task_trials
         for trial in trials:
             self._trials.setdefault(trial.task, {})[trial.agent, trial.number] = trial
             self._names_by_id[trial.task_id] = trial.task

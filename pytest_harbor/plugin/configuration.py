@@ -52,6 +52,8 @@ def read_settings(config: pytest.Config) -> Settings:
     _drop_for_other_modes(config, given)
     if given.get("no_gates"):
         _drop_configured_gates(config, given)
+    elif config.getoption("harbor_gates"):
+        _meet_configured_gates(config, given)
     if "fail_under" in given:
         given["gates"] = (*given.get("gates", ()), f"mean>={given.pop('fail_under'):.15g}")
     if "baseline" in given:
@@ -181,10 +183,25 @@ def _drop_for_other_modes(config: pytest.Config, given: dict[str, Any]) -> None:
             given.pop(option.field, None)
 
 
+def _is_typed(config: pytest.Config, flag: str) -> bool:
+    """Tell whether a flag is on the command line, and not only in addopts or PYTEST_ADDOPTS."""
+    words = map(str, config.invocation_params.args)
+    return any(word.partition("=")[0] == flag or word.startswith("@") for word in words)
+
+
+def _meet_configured_gates(config: pytest.Config, given: dict[str, Any]) -> None:
+    """Let a typed gate replace the configured ones, and one from elsewhere only join them."""
+    option = next(option for option in OPTIONS if option.field == "gates")
+    _, stated = _from_file(config, option) or ("", ())
+    others = tuple(gate for gate in map(str, stated) if gate not in given["gates"])
+    if _is_typed(config, option.flag):
+        given["replaced_gates"] = others
+    else:
+        given["gates"] += others
+
+
 def _drop_configured_gates(config: pytest.Config, given: dict[str, Any]) -> None:
-    typed = map(str, config.invocation_params.args)
-    is_typed = any(word == "--harbor-no-gates" or word.startswith("@") for word in typed)
-    if not (is_typed and config.getoption("harbor_no_gates")):
+    if not (_is_typed(config, "--harbor-no-gates") and config.getoption("harbor_no_gates")):
         raise ConfigError(
             "--harbor-no-gates works only on the command line, or it would lift the gates for good."
             " Remove it from the configuration file, addopts or PYTEST_ADDOPTS"

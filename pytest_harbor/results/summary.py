@@ -4,6 +4,7 @@ import json
 import math
 import operator
 import posixpath
+import re
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -24,6 +25,9 @@ USAGE_KEYS = ("cost", "tokens", "tool_calls", "turns", "seconds")
 ScoreRange = tuple[float, float]
 UNIT_RANGE: ScoreRange = (0.0, 1.0)
 
+#: More of these is worse, so the lowest reward is no score, even where all lie in 0..1.
+_COUNTS_FAILURES = re.compile(r"((n|num|tests?)_)?(failed|failures|fails|errors)", re.IGNORECASE)
+
 _DECLARE_RANGE = (
     "declare the range with --harbor-score-range=LOW..HIGH (report: --score-range), or with"
     " score_range under [metadata.pytest-harbor] in task.toml"
@@ -36,6 +40,11 @@ def parse_score_range(text: str, option: str) -> ScoreRange:
         if math.isfinite(high - low) and low < high and "..." not in text:
             return low, high
     raise ConfigError(f"{option} takes LOW..HIGH with LOW below HIGH, as in 0..100, not {text!r}")
+
+
+def _without_noise(score: float, score_range: ScoreRange) -> float:
+    """Weights that add up to 1 can come to 1.0000000000000002 in floats, which means 1."""
+    return next((end for end in score_range if math.isclose(score, end, rel_tol=1e-12)), score)
 
 
 def range_text(score_range: ScoreRange) -> str:
@@ -64,15 +73,17 @@ class PassRule(Stored):
         """Say why the score of a trial or of one step would mean something else, and the fix."""
         if self.reward_key is None and "reward" not in rewards and len(rewards) > 1:
             for key, value in rewards.items():
-                if not 0 <= value <= 1:
+                is_unit = 0 <= _without_noise(value, UNIT_RANGE) <= 1
+                if not is_unit or _COUNTS_FAILURES.fullmatch(key):
+                    why = "counts failures" if is_unit else f"is {value:.15g}, outside 0..1"
                     return (
                         f"the rewards are ambiguous: there are {len(rewards)} keys, none is chosen,"
-                        f" and {key[:60]!r} is {value:.15g}, outside 0..1. Write a 'reward' key, or"
+                        f" and {key[:60]!r} {why}. Write a 'reward' key, or"
                         " choose one with --harbor-reward-key=KEY (report: --reward-key)"
                     )
         score = self.score(rewards)
         low, high = declared = self.range_for(task_range)
-        if score is None or low <= score <= high:
+        if score is None or low <= _without_noise(score, declared) <= high:
             return None
         return (
             f"the score {score:.15g} is outside the range {range_text(declared)}. Correct the"
@@ -179,6 +190,7 @@ class TrialRecord(Stored):
             is_named = self.reason and self.reason.startswith(str(problem))
             score, status, reason = None, "error", self.reason if is_named else problem
         else:
+            score = _without_noise(score, rule.range_for(self.score_range))
             status = "passed" if score >= rule.threshold and self.all_steps_ran else "failed"
             # What another rule objected to no longer holds. Any other reason stays.
             is_stale = self.has_unusable_score or not (self.error or self.scored)

@@ -57,3 +57,14 @@ def test_what_no_trial_could_get_past_is_one_error_even_under_a_gate(project):
 
     assert [trial.get("status") for trial in project.trials] == ["passed", "error", None]
     assert run.ret == 1
+
+
+def test_only_a_typed_gate_replaces_the_configured_ones_and_the_run_says_so(project, monkeypatch):
+    project.task(files={SOLVE: bash(":")})
+    project.write("pytest.ini", "[pytest]\nharbor_gates = mean>=1")
+
+    typed = project.run("--harbor-gate=mean>=0")
+    monkeypatch.setenv("PYTEST_ADDOPTS", "--harbor-gate=mean>=0")
+
+    assert (typed.ret, project.run().ret) == (0, 1)
+    typed.stdout.fnmatch_lines(["--harbor-gate replaced these configured gates: mean>=1"])

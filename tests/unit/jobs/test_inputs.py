@@ -18,7 +18,7 @@ FILES = {
     "beside.py": "",
     "prompts/system.md": "Be brief.",
     "README.md": "",
-    ".gitignore": "scratch/\nvendor/\n*.log\n",
+    ".gitignore": "scratch/\nvendor/\n*.log\n.env\n",
     "scratch/notes": "",
     "run.log": "",
     "vendor/installed_elsewhere/__init__.py": "",
@@ -61,6 +61,7 @@ def rerun(jobs, monkeypatch):
         ("vendor/installed_elsewhere/__init__.py", "the module installed_elsewhere changed"),
         ("scratch/notes", None),
         ("run.log", None),
+        (".env", ".env changed"),
         ("env/lib/anything.py", None),
         ("jobs/README", "jobs/README changed"),
     ],
@@ -111,3 +112,22 @@ def test_a_project_that_is_too_large_to_hash_is_never_taken_for_unchanged(rerun,
     monkeypatch.setattr(inputs, "MOST_PROJECT_FILES", 2)
 
     assert all("too large" in reason for reason in rerun(lambda: None))
+
+
+@pytest.mark.parametrize(
+    ("file", "reason"),
+    [
+        ("sibling/installed_elsewhere/prompt.md", "the module installed_elsewhere changed"),
+        ("site-packages/needed-2.0.dist-info/METADATA", "the installed packages changed"),
+        ("on-the-path/imported_by_name.py", "on-the-path/imported_by_name.py changed"),
+    ],
+)
+def test_code_outside_the_project_is_an_input(rerun, monkeypatch, tmp_path_factory, file, reason):
+    outside = tmp_path_factory.mktemp("outside")
+    (outside / "sibling/installed_elsewhere").mkdir(parents=True)
+    (outside / "sibling/installed_elsewhere/__init__.py").touch()
+    monkeypatch.syspath_prepend(outside / "sibling")
+    monkeypatch.syspath_prepend(outside / "site-packages")
+    monkeypatch.setenv("PYTHONPATH", str(outside / "on-the-path"))
+
+    assert all(each.endswith(reason) for each in rerun(str(outside / file)))

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import shutil
 
 import pytest
 
@@ -9,6 +10,7 @@ from cases import TOML
 from pytest_harbor import AgentError, OutsideError
 from pytest_harbor.agents.faults import AgentAuthenticationError
 from pytest_harbor.errors import ConfigError, ContainerDiedError, Phase
+from pytest_harbor.results.summary import PassRule
 
 SEPARATE = {TOML: '[verifier]\nenvironment_mode = "separate"\n'}
 
@@ -90,3 +92,44 @@ def test_a_score_outside_the_range_is_judged_again_and_not_paid_for_twice(jobs):
     again = jobs.trial(reuse=jobs.folder, score_range=(0, 100), threshold=75)
 
     assert (again.reused, again.score, again.passed) == (True, 80, True)
+
+
+def test_a_regrade_lets_no_gate_pass_over_a_task_that_is_gone(jobs):
+    jobs.task("kept", SEPARATE)
+    gone = jobs.task("gone", SEPARATE)
+    jobs.run()
+    past = jobs.folder
+    shutil.rmtree(gone)
+
+    assert jobs.run(regrade=past).notes[0].endswith("has tasks that this run lacks: gone")
+    with pytest.raises(ConfigError, match=r"lacks: gone.*--harbor-allow-missing"):
+        jobs.run(regrade=past, gates=("mean>=1",))
+    assert jobs.trial(regrade=past, gates=("mean>=1",), allow_missing=("gone",)).passed
+
+
+def test_the_keys_that_a_python_agent_reads_from_the_host_are_masked(jobs, monkeypatch):
+    key, password = "made-up-0f3a9c1d7b", "made-up-77d2e1"
+    monkeypatch.setenv("OTHER_API_KEY", key)
+    monkeypatch.setenv("CASE_URL", f"postgres://user:{password}@db/app")
+    jobs.task(files={TOML: '[environment.env]\nURL = "${CASE_URL}"'})
+    jobs.faults = {Phase.AGENT: [AgentError(f"{key} and {password} were rejected")]}
+
+    assert jobs.trial(pass_env=("CASE_URL",)).reason == "[masked] and [masked] were rejected"
+
+
+@pytest.mark.parametrize(
+    ("answer", "score"), [("1.0000000000000002", 1), ("0.9999999999999999", 1), ("1.001", None)]
+)
+def test_the_noise_of_floats_decides_nothing(jobs, answer, score):
+    jobs.task()
+    jobs.answer = answer
+
+    record = jobs.trial()
+
+    assert (record.score, record.passed) == (score, score == 1)
+
+
+@pytest.mark.parametrize("rewards", [{"passed": 1, "failed": 1}, {"ok": 1, "num_errors": 0}])
+def test_a_count_of_failures_is_no_score_even_within_the_range(rewards):
+    assert "counts failures" in PassRule().problem(rewards, None)
+    assert PassRule(reward_key=next(iter(rewards))).problem(rewards, None) is None
