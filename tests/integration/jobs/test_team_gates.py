@@ -272,6 +272,8 @@ def test_counted_tests_are_sharded_fail_an_ungated_run_and_have_no_second_try(co
     gate = "pass@1==0.8 for test_skill"
     assert verdicts(reported(counted, ["jobs/1", "jobs/2"], [gate])) == {gate: "passed"}
     assert verdicts(reported(counted, ["jobs/2"], [gate])) == {gate: "inconclusive"}
+    outcomes = counted.pytest(ECHO, "-k", "test_skill").parseoutcomes()
+    assert (outcomes["passed"], outcomes["failed"], outcomes.get("rerun")) == (4, 1, None)
 
 
 def test_choosing_among_a_tests_trials_does_not_shrink_its_sample(counted):
