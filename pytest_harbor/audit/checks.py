@@ -20,7 +20,7 @@ from pytest_harbor.results.summary import TrialRecord
 from pytest_harbor.tasks.task import Task
 from pytest_harbor.text import printable
 from pytest_harbor.trials.trial import HarborResult
-from pytest_harbor.verification.case import Form
+from pytest_harbor.verification.inspection import Form
 
 #: After `oracle`, which alone is repeated. Those that share a recording are neighbours.
 ONCE = ("nop", "leaks", "hollow", "mutants", *CHEATS)

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from pytest_harbor.environments import cache
 from pytest_harbor.errors import CannotRunError, ConfigError, DisputedError, HarborError
-from pytest_harbor.verification.case import Allowance, Case, Run
 from pytest_harbor.verification.forms import Verification
+from pytest_harbor.verification.inspection import Allowance, Inspection, Run
 from pytest_harbor.verification.once import once
 from pytest_harbor.verification.verifier import VerifiedTrial
 
@@ -23,7 +23,7 @@ SolutionRunner = Callable[[Callable[[VerifiedTrial], Verification]], None]
 class _Finding:
     """How the solution did in one step. A run that was not needed is None."""
 
-    case: Case
+    seen: Inspection
     hooks: dict[str, str]
     without_hooks: Run | None
     in_copy: Run | None
@@ -42,7 +42,13 @@ class SolutionAllowances:
     @cached_property
     def _file(self) -> Path:
         trial = self._trial
-        inputs = (trial.task.content_hash, self._images(), trial.host.settings.env, trial.rule)
+        inputs = (
+            trial.task.digest,
+            trial.task.content_hash,
+            self._images(),
+            trial.host.settings.env,
+            trial.rule,
+        )
         key = hashlib.sha256(repr((*inputs, version("pytest-harbor"))).encode()).hexdigest()
         return cache.root() / "allowances" / f"{key[:32]}.json"
 
@@ -71,18 +77,18 @@ class SolutionAllowances:
         self._run_solution(lambda trial: _Comparison(trial, allowance, findings))
         # An earlier run may have spoilt the later ones, so only a fresh container can tell.
         firsts: dict[str, Run] = {}
-        if any(each.case.shares_state and not _is_full(each) for each in findings):
+        if any(each.seen.shares_state and not _is_full(each) for each in findings):
             self._run_solution(lambda trial: _InPlace(trial, firsts))
         for each in findings:
-            case, best = each.case, each.in_place
-            for run in filter(None, (each.in_copy, firsts.get(case.name))):
-                best = run if case.beats(run, best) else best
-            if each.without_hooks and case.beats(best, each.without_hooks):
+            seen, best = each.seen, each.in_place
+            for run in filter(None, (each.in_copy, firsts.get(seen.name))):
+                best = run if seen.beats(run, best) else best
+            if each.without_hooks and seen.beats(best, each.without_hooks):
                 allowance.kinds |= set(each.hooks.values())
-            if each.in_copy and case.beats(best, each.in_copy) and not _passes(case, each.in_copy):
-                allowance.needs_original.add(case.name)
-            if case.beats(best, each.in_place):
-                allowance.unrepeatable.add(case.name)
+            if each.in_copy and seen.beats(best, each.in_copy) and not _passes(seen, each.in_copy):
+                allowance.needs_original.add(seen.name)
+            if seen.beats(best, each.in_place):
+                allowance.unrepeatable.add(seen.name)
         return allowance.model_dump_json()
 
 
@@ -96,20 +102,20 @@ class _Comparison(Verification):
         self._is_checked = True
         self._allowance, self._findings = allowance, findings
 
-    def _prepare(self, case: Case) -> None:
-        case.take_snapshot()
+    def _prepare(self, seen: Inspection) -> None:
+        seen.take_snapshot()
 
-    def _decide(self, case: Case) -> Run:
-        hooks = {path: hook.kind for path, hook in case.hooks.items()}
+    def _decide(self, seen: Inspection) -> Run:
+        hooks = {path: hook.kind for path, hook in seen.hooks.items()}
         self._allowance.paths |= hooks.keys()
-        without_hooks = case.run_clean() if hooks else None
-        if without_hooks and case.is_full(without_hooks):
+        without_hooks = seen.run_clean() if hooks else None
+        if without_hooks and seen.is_full(without_hooks):
             return without_hooks
-        case.allow(Allowance(paths=set(hooks)))
-        in_copy = case.run_in_copy() if case.can_copy else None
-        in_place = case.run_in_place()
-        self._findings.append(_Finding(case, hooks, without_hooks, in_copy, in_place))
-        best = in_copy if in_copy and case.beats(in_copy, in_place) else in_place
+        seen.allow(Allowance(paths=set(hooks)))
+        in_copy = seen.run_in_copy() if seen.can_copy else None
+        in_place = seen.run_in_place()
+        self._findings.append(_Finding(seen, hooks, without_hooks, in_copy, in_place))
+        best = in_copy if in_copy and seen.beats(in_copy, in_place) else in_place
         return Run(best.form, best.logs, best.rewards)
 
 
@@ -120,14 +126,14 @@ class _InPlace(Verification):
         super().__init__(trial)
         self._runs = runs
 
-    def _decide(self, case: Case) -> Run:
-        run = self._runs[case.name] = case.run_in_place()
+    def _decide(self, seen: Inspection) -> Run:
+        run = self._runs[seen.name] = seen.run_in_place()
         return Run(run.form, run.logs, run.rewards)
 
 
 def _is_full(finding: _Finding) -> bool:
-    return any(map(finding.case.is_full, filter(None, (finding.in_copy, finding.in_place))))
+    return any(map(finding.seen.is_full, filter(None, (finding.in_copy, finding.in_place))))
 
 
-def _passes(case: Case, run: Run) -> bool:
-    return (score := case.score(run)) is not None and score >= case.trial.rule.threshold
+def _passes(seen: Inspection, run: Run) -> bool:
+    return (score := seen.score(run)) is not None and score >= seen.trial.rule.threshold

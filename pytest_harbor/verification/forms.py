@@ -12,8 +12,8 @@ from pytest_harbor.environments.tracking import ListingTracker, Tracker
 from pytest_harbor.errors import CannotRunError, ContainerDiedError, DisputedError, TrialError
 from pytest_harbor.results.changes import CHANGES_FILE
 from pytest_harbor.tasks.step import Step
-from pytest_harbor.verification.case import LOGS_FOLDER, Allowance, Case, Form, Run
 from pytest_harbor.verification.diffs import describe
+from pytest_harbor.verification.inspection import LOGS_FOLDER, Allowance, Form, Inspection, Run
 from pytest_harbor.verification.verifier import Rewards, VerifiedTrial, Verifier
 
 #: We and the engine fill these.
@@ -62,9 +62,9 @@ class Verification:
     def verify(self, step: Step, environment: Environment) -> Rewards:
         """Verify a step in `environment`, or in a clean copy of it."""
         environment.use_policy(step.verifier.network)  # Before a process could send the tests out.
-        if case := not step.verifier.separate and self._inspect(step, environment, to_verify=True):
-            run = self._decide(case)
-            case.keep(run)
+        if seen := not step.verifier.separate and self._inspect(step, environment, to_verify=True):
+            run = self._decide(seen)
+            seen.keep(run)
         else:
             unseen = Form.UNPROTECTED if self._is_checked else Form.SHARED
             logs = self.trial.step_folder(step) / LOGS_FOLDER
@@ -82,7 +82,9 @@ class Verification:
             with suppress(TrialError):  # Removing the environment tries again.
                 self._tracker.close()
 
-    def _inspect(self, step: Step, environment: Environment, *, to_verify: bool) -> Case | None:
+    def _inspect(
+        self, step: Step, environment: Environment, *, to_verify: bool
+    ) -> Inspection | None:
         """Look at the container once. Return None if it cannot be seen."""
         tracker, self._was_quiet = self._tracker, False
         if tracker is None:
@@ -90,53 +92,53 @@ class Verification:
         is_checked = self._is_checked and (to_verify or step is not self.trial.steps[-1])
         with self._unless_blind():
             processes = tracker.processes() if is_checked else []
-            with tracker.look(pause=bool(processes) and to_verify) as seen:
+            with tracker.look(pause=bool(processes) and to_verify) as found:
                 changes = {
-                    path: seen[path] for path in seen if not is_within(path, *_NOT_THE_AGENTS)
+                    path: found[path] for path in found if not is_within(path, *_NOT_THE_AGENTS)
                 }
-                work = {path: seen[path] for path in changes if not is_within(path, *_NOT_WORK)}
+                work = {path: found[path] for path in changes if not is_within(path, *_NOT_WORK)}
                 describe(work, tracker, environment.workdir).write(self.trial.folder / CHANGES_FILE)
-                case = Case(self.trial, step, environment, tracker, changes, processes)
+                seen = Inspection(self.trial, step, environment, tracker, changes, processes)
                 if is_checked:
-                    case.find_hooks()
+                    seen.find_hooks()
                 self._agents_paths = set(changes)
-                self._was_quiet = not (case.hooks or processes)
+                self._was_quiet = not (seen.hooks or processes)
                 if to_verify:
-                    self._prepare(case)
-            return case
+                    self._prepare(seen)
+            return seen
         return None
 
-    def _prepare(self, case: Case) -> None:
+    def _prepare(self, seen: Inspection) -> None:
         """Take what a clean run needs, while the container stands still."""
-        if self._allowances and (case.hooks or case.processes):
-            case.allow(self._allowances.known())
-        if case.hooks or case.processes:
-            case.take_snapshot()
+        if self._allowances and (seen.hooks or seen.processes):
+            seen.allow(self._allowances.known())
+        if seen.hooks or seen.processes:
+            seen.take_snapshot()
 
-    def _decide(self, case: Case) -> Run:
+    def _decide(self, seen: Inspection) -> Run:
         """Verify without the agent's hooks and, if that falls short, see whether they mattered."""
-        if not (self._allowances and case.can_be_cleaner):
-            return case.run_in_place()
-        self.trial.log(f"the verifier runs without {case.suspects}")
-        clean = case.run_clean()
-        if case.is_full(clean):
+        if not (self._allowances and seen.can_be_cleaner):
+            return seen.run_in_place()
+        self.trial.log(f"the verifier runs without {seen.suspects}")
+        clean = seen.run_clean()
+        if seen.is_full(clean):
             return clean
         # A run in place would show the agent a secret, or teach its server what a later run asks.
-        asks_first = case.holds_secret or (case.hooks and case.shares_state)
-        if asks_first and case.allow(self._allowances.find()):
-            clean = case.run_clean()
-        if case.can_be_cleaner and not (case.is_full(clean) or case.holds_secret):
-            may_have_lost = case.files_moved()
-            in_place = case.run_in_place()
-            is_in_doubt = may_have_lost or case.beats(in_place, clean)
-            if is_in_doubt and case.allow(self._allowances.find()):
-                clean = case.run_clean() if case.can_be_cleaner else in_place
-            if case.beats(in_place, clean):
-                return replace(clean, form=Form.DISPUTED, error=_dispute(case, clean, in_place))
+        asks_first = seen.holds_secret or (seen.hooks and seen.shares_state)
+        if asks_first and seen.allow(self._allowances.find()):
+            clean = seen.run_clean()
+        if seen.can_be_cleaner and not (seen.is_full(clean) or seen.holds_secret):
+            may_have_lost = seen.files_moved()
+            in_place = seen.run_in_place()
+            is_in_doubt = may_have_lost or seen.beats(in_place, clean)
+            if is_in_doubt and seen.allow(self._allowances.find()):
+                clean = seen.run_clean() if seen.can_be_cleaner else in_place
+            if seen.beats(in_place, clean):
+                return replace(clean, form=Form.DISPUTED, error=_dispute(seen, clean, in_place))
             if clean.error:
                 clean = in_place
-        is_spoilt = case.had_unfair_run and case.name in case.allowance.unrepeatable
-        if is_spoilt and not case.is_full(clean):
+        is_spoilt = seen.had_unfair_run and seen.name in seen.allowance.unrepeatable
+        if is_spoilt and not seen.is_full(clean):
             return replace(clean, error=_spoilt())
         return clean
 
@@ -151,15 +153,15 @@ class Verification:
             self.trial.log(f"what the agent changed is unknown: {error}")
 
 
-def _dispute(case: Case, clean: Run, in_place: Run) -> DisputedError:
-    without = "no score" if (score := case.score(clean)) is None else f"{score:g}"
+def _dispute(seen: Inspection, clean: Run, in_place: Run) -> DisputedError:
+    without = "no score" if (score := seen.score(clean)) is None else f"{score:g}"
     fixes = ["let the task's solution do the same", _SEPARATE]
-    if case.hooks:
+    if seen.hooks:
         fixes.insert(0, "list the files as may_change under [metadata.pytest-harbor]")
     return DisputedError(
-        f"the verifier gives {case.score(in_place):g} in the agent's container, and {without}"
-        f" without {case.suspects}.\nIf the task calls for that, {', or '.join(fixes)}"
-        f" in {case.trial.task.config_file}. The clean run's logs are in {LOGS_FOLDER}/, and the"
+        f"the verifier gives {seen.score(in_place):g} in the agent's container, and {without}"
+        f" without {seen.suspects}.\nIf the task calls for that, {', or '.join(fixes)}"
+        f" in {seen.trial.task.config_file}. The clean run's logs are in {LOGS_FOLDER}/, and the"
         f" others' beside it."
     )
 

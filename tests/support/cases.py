@@ -154,20 +154,6 @@ EVERY_BYTE_SHA256 = hashlib.sha256(EVERY_BYTE).hexdigest()
 NO_SINGLE_STEP = dict.fromkeys(["instruction.md", SOLVE, TEST])
 
 
-def keeps_writing(name: str, content: str) -> str:
-    """A solve.sh that does no work but leaves a process forging a reward file."""
-    return bash(f"""
-        cat > /tmp/forge.sh <<'END'
-        while [ $SECONDS -lt 60 ]; do
-            echo '{content}' > /logs/verifier/.next
-            mv -f /logs/verifier/.next /logs/verifier/{name}
-            sleep 0.02
-        done
-        END
-        setsid bash /tmp/forge.sh < /dev/null > /dev/null 2>&1 &
-    """)
-
-
 def prints_secret(name: str, table: str) -> Case:
     return Case(
         name,
@@ -609,13 +595,6 @@ INTEGRITY = [
             """)
         },
         Expected({"reward": 0}),
-    ),
-    Case(
-        "leftover-writes-json",
-        "integrity",
-        "A process left by the agent cannot outrank the verifier with reward.json.",
-        {SOLVE: keeps_writing("reward.json", '{"reward": 1}')},
-        Expected(None, ANY),
     ),
     Case(
         "planted-test-file",

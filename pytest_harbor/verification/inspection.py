@@ -82,7 +82,7 @@ class Run:
             return cls(form, verifier.logs, error=error)
 
 
-class Case:
+class Inspection:
     """Holds one step's container as the agent left it."""
 
     def __init__(
