@@ -115,8 +115,8 @@ def _python_package(scene: Scene, path: str, site: str, top: str | None) -> Hook
         return hook
     if view.is_added(f"{site}/{top}"):
         # No package manager put it here, and another folder holds the real one.
-        is_used = not owners and path == f"{site}/{top}" and name in usage.imports | _OPTIONAL
-        return hook if is_used and _is_installed(scene, name) else None
+        is_used = not (owners or "-" in top) and name in usage.imports | _OPTIONAL
+        return hook if is_used and path == f"{site}/{top}" and _is_installed(scene, name) else None
     is_grader = name in usage.shell_words and name != "pip" and not usage.asks_for(name)
     is_upgraded = any(each.is_upgrade and each.name in names for each in packages.of("python"))
     if is_upgraded and not is_grader:

@@ -16,6 +16,8 @@ def program(scene: Scene, path: str) -> Hook | None:
     if before and before.is_folder:
         is_project = after and after.is_folder and is_within(scene.usage.workdir, path)
         is_hook = not is_project and any(is_within(each, path) for each in scene.image_path)
+    elif before and before.is_link and any(is_within(each, path) for each in scene.named_path):
+        is_hook = True
     elif before:
         is_hook = _was_used(scene, path, before)
     else:

@@ -37,9 +37,14 @@ class Scene:
         return Packages(self.view)
 
     @cached_property
+    def named_path(self) -> list[str]:
+        """The folders in which the verifier looks for programs, in order."""
+        return self.usage.search_path("PATH", _DEFAULT_PATH) + _DEFAULT_PATH.split(":")
+
+    @cached_property
     def path(self) -> list[str]:
-        """The folders in which the verifier looks for programs, without the image's links."""
-        folders = self.usage.search_path("PATH", _DEFAULT_PATH) + _DEFAULT_PATH.split(":")
+        """The same folders, without the image's links."""
+        folders = self.named_path
         # Looking a folder up costs time, and most trials change nothing near one.
         near = {*self.view.changes, *map(posixpath.dirname, self.view.changes)}
         if any(each.endswith("bin") or each in folders for each in near):
