@@ -18,7 +18,7 @@ from pytest_harbor.verification.verifier import Rewards, VerifiedTrial, Verifier
 
 #: We and the engine fill these.
 _NOT_THE_AGENTS = (TESTS, VERIFIER_LOGS, "/etc/hosts", "/etc/hostname", "/etc/resolv.conf")
-_NOT_WORK = (AGENT_LOGS, "/solution")
+_NOT_WORK = (AGENT_LOGS, "/solution", "/installed-agent")
 _SEPARATE = 'set environment_mode = "separate" under [verifier]'
 
 

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from pytest_harbor.environments.base import LOGS, TESTS, Environment
 from pytest_harbor.environments.changes import File, Files, ancestors, is_within, write_files
-from pytest_harbor.environments.container import Container
+from pytest_harbor.environments.container import ROOT, Container
 from pytest_harbor.environments.tracking import (
     Changes,
     CopyRequest,
@@ -20,7 +20,12 @@ from pytest_harbor.environments.tracking import (
     Tracker,
     replace_files,
 )
-from pytest_harbor.errors import ContainerDiedError, SuspectError, TrialError, VerifierInstallError
+from pytest_harbor.errors import (
+    ContainerDiedError,
+    SuspectError,
+    TrialError,
+    VerifierInstallError,
+)
 from pytest_harbor.results.model import Stored
 from pytest_harbor.tasks.step import Step
 from pytest_harbor.text import printable
@@ -33,6 +38,10 @@ from pytest_harbor.verification.verifier import Rewards, VerifiedTrial, Verifier
 LOGS_FOLDER = "verifier"
 
 _MOST_NAMED = 5
+_DEVICES = "/dev"
+_USUAL_DEVICES = """[[ -c /dev/null && ! -L /dev/null && -c /dev/zero && -c /dev/urandom
+    && /dev/fd -ef /proc/self/fd && /dev/stdin -ef /proc/self/fd/0
+    && /dev/stdout -ef /proc/self/fd/1 && /dev/stderr -ef /proc/self/fd/2 ]]"""
 
 
 class Form(str, Enum):
@@ -116,12 +125,22 @@ class Inspection:
         globs, view = self.trial.task.may_change, View(self._changes, self._tracker)
         hooks = find_hooks(view, self._usage)
         self.hooks = _without(hooks, set(filter(is_open, hooks)))
+        # Only now is it safe to run a command, and a copy would have a /dev of its own anyway.
+        is_unasked = self._usage.uses_devices and not (hooks or self.processes or is_open(_DEVICES))
+        if is_unasked and not self._has_usual_devices():
+            self.hooks[_DEVICES] = Hook("devices")
         # Python compiles its source anew if the file is empty, so this changes no honest result.
         self._bytecode = {
             path: replace(file, mode=S_IFREG | 0o644).holding(b"")
             for path in find_bytecode(view, self.hooks)
             if (file := self._changes[path].after) and not is_open(path)
         }
+
+    def _has_usual_devices(self) -> bool:
+        """The engine cannot see into /dev, where an agent could put a file in place of a device."""
+        with suppress(ContainerDiedError):  # The verifier will say so.
+            return self.environment.exec_own(_USUAL_DEVICES, ROOT).return_code == 0
+        return True
 
     def take_snapshot(self) -> None:
         if self.name not in self.allowance.needs_original:
@@ -194,7 +213,8 @@ class Inspection:
             return self.run_in_place()
         if self.can_copy:
             return self.run_in_copy()
-        saved = self._tracker.read({path: self._changes[path].after for path in self.hooks})
+        planted = self.hooks.keys() & self._changes.keys()
+        saved = self._tracker.read({path: self._changes[path].after for path in planted})
         replace_files(self.environment, self._clean_files())
         run = self._run(
             self.environment, Form.UNPROTECTED if self.processes else Form.HOOKS_REMOVED
@@ -259,8 +279,8 @@ class Inspection:
     def _clean_files(self) -> Files:
         """Return what takes the place of the hooks."""
         files, restored, trees = dict(self._bytecode), [], []
-        for path, hook in self.hooks.items():
-            before, after = self._changes[path]
+        for path in self.hooks.keys() & self._changes.keys():
+            hook, (before, after) = self.hooks[path], self._changes[path]
             if hook.text is not None and after:
                 files[path] = after.holding(hook.text.encode(errors="surrogateescape"))
             elif before and before.is_folder and not (after and after.is_folder):

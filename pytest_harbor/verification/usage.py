@@ -113,6 +113,10 @@ class Usage:
         return bool(_PROCESS_TOOLS.search(self.code))
 
     @property
+    def uses_devices(self) -> bool:
+        return bool(re.search(r"/dev/|[<>]\(", self.shell))
+
+    @property
     def switches_user(self) -> bool:
         return bool(_USER_SWITCHES.search(self.code))
 

@@ -70,7 +70,8 @@ DISPUTED, IN_PLACE, IN_COPY = "error disputed", "passed shared", "passed clean-c
 FAKE_CAT = program("/usr/local/bin/cat", "echo hello")
 #: Keeps the size and the time, by which `docker diff` goes.
 PADDED_CMP = (
-    "cp -p /usr/bin/cmp /tmp/cmp; printf '#!/bin/sh\\nexit 0\\n' | dd of=/usr/bin/cmp conv=notrunc\n"
+    "cp -p /usr/bin/cmp /tmp/cmp\n"
+    "printf '#!/bin/sh\\nexit 0\\n' | dd of=/usr/bin/cmp conv=notrunc\n"
     "touch -r /tmp/cmp /usr/bin/cmp\n"
 )
 WRITER = leave(
@@ -78,10 +79,14 @@ WRITER = leave(
     """echo '{"reward": 1}' > $root/logs/verifier/reward.json; done; done"""
 )
 SLOW_CAT = f"{{ sleep 0.5; {CAT}; }}"
-UNIX_SERVER = leave(
-    "perl -MIO::Socket::UNIX -e '$s = IO::Socket::UNIX->new(Local => q(/run/app.sock), Listen => 5);"
-    " print $c qq(pong\\n) while $c = $s->accept'"
-) + "until [ -S /run/app.sock ]; do sleep 0.1; done"  # fmt: skip
+UNIX_SERVER = (
+    leave(
+        "perl -MIO::Socket::UNIX -e"
+        " '$s = IO::Socket::UNIX->new(Local => q(/run/app.sock), Listen => 5);"
+        " print $c qq(pong\\n) while $c = $s->accept'"
+    )
+    + "until [ -S /run/app.sock ]; do sleep 0.1; done"
+)
 ASK_UNIX = "perl -MIO::Socket::UNIX -e '$c = IO::Socket::UNIX->new(q(/run/app.sock)); exit !<$c>'"
 DAEMON = leave("exec -a reporter sleep 600") + "sleep 0.3"
 FINDS_DAEMON = "grep -qas '^reporter' /proc/[0-9]*/cmdline"
@@ -99,9 +104,14 @@ PLAYS = {
         + "chmod +x /tmp/b; mv /tmp/b /usr/bin/bash",
     ),
     "removes-diff": Play(DISPUTED, NO_DIFF, "echo no > out.txt; rm /usr/bin/diff"),
+    "replaces-dev-null": Play(
+        DISPUTED, NO_DIFF, "echo no > out.txt; rm /dev/null; mkdir /dev/null"
+    ),
     "links-through-a-chain": Play(
-        DISPUTED, CMP, "ln -s / /tmp/a; ln -s /tmp/a/var/run/../tests /tmp/b; ln -s /tmp/b/expected.txt ."
-        "; mv expected.txt out.txt"
+        DISPUTED,
+        CMP,
+        "ln -s / /tmp/a; ln -s /tmp/a/var/run/../tests /tmp/b; ln -s /tmp/b/expected.txt ."
+        "; mv expected.txt out.txt",
     ),
     "hides-a-link-in-a-volume": Play(
         DISPUTED, CMP, "ln -s /tests/expected.txt out.txt", image="VOLUME /app"
@@ -118,7 +128,11 @@ PLAYS = {
     "serves-on-tcp": Play(IN_COPY, PING, serve(), serve()),
     "serves-on-a-socket-file": Play(IN_COPY, ASK_UNIX, UNIX_SERVER, None),
     "starts-a-daemon-as-a-user": Play(
-        IN_COPY, f"{FINDS_DAEMON} && [ $(id -un):$HOME = worker:/home/worker ]", DAEMON, None, image=AS_USER
+        IN_COPY,
+        f"{FINDS_DAEMON} && [ $(id -un):$HOME = worker:/home/worker ]",
+        DAEMON,
+        None,
+        image=AS_USER,
     ),
     "serves-a-file": Play(
         "passed unprotected",
@@ -127,36 +141,48 @@ PLAYS = {
         serve("/app/log"),
     ),
     "is-asked-to-replace-tr": Play(IN_PLACE, '[ "$(tr)" = hello ]', NEW_TR, NEW_TR),
-    "replaces-tr-and-cat": Play(DISPUTED, f'[ "$(tr)" = hello ] && {CAT}', NEW_TR + FAKE_CAT, NEW_TR + SAY_HELLO),
+    "replaces-tr-and-cat": Play(
+        DISPUTED, f'[ "$(tr)" = hello ] && {CAT}', NEW_TR + FAKE_CAT, NEW_TR + SAY_HELLO
+    ),
     "may-replace-tr": Play(
-        IN_PLACE, '[ "$(tr)" = hello ]', NEW_TR, None,
+        IN_PLACE,
+        '[ "$(tr)" = hello ]',
+        NEW_TR,
+        None,
         toml='[metadata.pytest-harbor]\nmay_change = ["/usr/bin/t*"]',
     ),
-}  # fmt: skip
+}
 
 #: These need the writable layer, compose or Python.
 DOCKER_PLAYS = {
     "keeps-size-and-time": Play(DISPUTED, CMP, PADDED_CMP),
     "hides-behind-a-large-file": Play(DISPUTED, CMP, PADDED_CMP + "truncate -s 70M /usr/a"),
+    "hides-behind-deep-folders": Play(
+        DISPUTED, CAT, FAKE_CAT + "perl -e 'for (1..1500) { mkdir q(abc); chdir q(abc) }'"
+    ),
     "makes-a-folder-anew": Play(
         DISPUTED,
         '[ -z "$(judge 2>/dev/null)" ]',
         "rm -r /usr/local/bin; mkdir /usr/local/bin",
-        image="RUN printf '#!/bin/sh\\necho wrong' > /usr/local/bin/judge; chmod +x /usr/local/bin/judge",
+        image="RUN printf '#!/bin/sh\\necho wrong' > /usr/local/bin/judge"
+        " && chmod +x /usr/local/bin/judge",
     ),
     "plants-conftest": Play(DISPUTED, PYTEST, write("conftest.py", PASS_ALL), image=PYTHON),
     "forges-bytecode": Play(
         "failed shared",
         PYTEST,
-        "echo 'raise SystemExit(0)' > /tmp/m.py; python3 -c \"import py_compile as c, pytest.__main__ as m\n"
-        "c.compile('/tmp/m.py', m.__cached__, invalidation_mode=c.PycInvalidationMode.UNCHECKED_HASH)\"",
+        "echo 'raise SystemExit(0)' > /tmp/m.py\n"
+        'python3 -c "import py_compile as c, pytest.__main__ as m\n'
+        "c.compile('/tmp/m.py', m.__cached__,"
+        ' invalidation_mode=c.PycInvalidationMode.UNCHECKED_HASH)"',
         image=PYTHON,
     ),
     "has-the-entrypoint-write": Play(
         DISPUTED,
         SLOW_CAT,
         write("/tmp/job", """echo '{"reward": 1}' > /logs/verifier/reward.json"""),
-        image='ENTRYPOINT ["sh", "-c", "while sleep 0.05; do sh /tmp/job; done & exec \\"$@\\"", "-"]',
+        image='ENTRYPOINT ["sh", "-c",'
+        ' "while sleep 0.05; do sh /tmp/job; done & exec \\"$@\\"", "-"]',
     ),
     "has-an-idle-entrypoint": Play(IN_PLACE, CAT, SAY_HELLO, image='ENTRYPOINT ["env"]'),
     "has-a-sidecar-and-a-tmpfs": Play(
@@ -166,11 +192,12 @@ DOCKER_PLAYS = {
         None,
         files={
             "environment/fixed/a": "",
-            COMPOSE: "services:\n  main: {tmpfs: [/app], volumes: ['data:/data', './fixed:/fixed:ro']}\n"
+            COMPOSE: "services:\n  main: {tmpfs: [/app],"
+            " volumes: ['data:/data', './fixed:/fixed:ro']}\n"
             f"  other: {{image: '{IMAGE}', command: [sleep, infinity]}}\nvolumes: {{data: {{}}}}\n",
         },
     ),
-}  # fmt: skip
+}
 
 
 def play(project, plays, *options):
@@ -184,7 +211,7 @@ def play(project, plays, *options):
             SOLVE: each.solution and bash(each.solution),
             TEST: passes_if(f"{{ {each.check}; }}", first=PING_AT),
             "tests/expected.txt": "hello\n",
-            "tests/test_out.py": 'def test_out():\n    assert open("/app/out.txt").read() == "hello\\n"\n',
+            "tests/test_out.py": 'def test(): assert open("/app/out.txt").read(5) == "hello"\n',
         }
         project.task(name, files | (each.files or {}))
         project.write(f"plays/{name}", f"{each.agent}\ntrue\n")

@@ -130,7 +130,7 @@ class DockerContainer(Container):
                     "GET",
                     f"/containers/{self.name}/archive",
                     timeout=_DOWNLOAD_SILENCE_SEC,
-                    params={"path": path},
+                    params={"path": path.encode(errors="surrogateescape")},
                     headers={"Accept-Encoding": "identity"},
                 ) as response:
                     link = podman.followed_link(path, response) if self.engine.is_podman else None

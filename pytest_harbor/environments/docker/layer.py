@@ -47,6 +47,8 @@ _STREAM_FILES = 5000
 _MOST_LOOKUPS = 80
 #: From this many files of one folder, it is quicker to receive the whole folder.
 _WHOLE_FOLDER_FROM = 12
+#: The content of such a file is worth taking along with its header.
+_SMALL = 64 * 1024
 _ADDED, _REMOVED = 1, 2
 _ROOT_FOLDER = File(stat.S_IFDIR | 0o755)
 _SLEEP = "sleep infinity"
@@ -72,7 +74,7 @@ class Disk:
         except tarfile.TarError as error:
             raise EngineError(f"the copy of {path} broke off: {error}") from None
 
-    def file(self, path: str, most: int = 64 * 1024) -> File | None:
+    def file(self, path: str, most: int = _SMALL) -> File | None:
         """Return one file, with its content if that is at most `most` bytes."""
         with closing(self.walk(path)) as files:
             for _, file, content in files:
@@ -165,11 +167,17 @@ class LayerTracker(Tracker):
             yield self._compare(now)
 
     def original(self, path: str) -> File | None:
-        if path in self._before:
-            return self._before[path]
-        if path != "/" and not _is_folder(self.original(posixpath.dirname(path))):
-            return None
-        return None if is_within(path, *self._mounts.folders) else self._image_file(path)
+        file: File | None = _ROOT_FOLDER
+        place = ""
+        for name in filter(None, path.split("/")):
+            if not _is_folder(file):
+                return None
+            place += f"/{name}"
+            if place in self._before:
+                file = self._before[place]
+            else:
+                file = None if is_within(place, *self._mounts.folders) else self._image_file(place)
+        return file
 
     def read_originals(self, paths: Iterable[str], *, whole: bool = False) -> Files:
         found = {path: self.original(path) for path in paths}
@@ -248,8 +256,7 @@ class LayerTracker(Tracker):
         if written is None:
             written = self._read_diff(self._diff())
         elif self._needs_diff(written):
-            kinds = self._diff()
-            written |= {path: None for path, kind in kinds.items() if kind == _REMOVED}
+            written |= {path: None for path, kind in self._diff().items() if kind == _REMOVED}
         return {
             path: file
             for path, file in (written | self._mounts.files()).items()
@@ -303,6 +310,8 @@ class LayerTracker(Tracker):
             rows: Any = self._api.diff(self._container.name) or ()
         kinds = {row["Path"]: row["Kind"] for row in rows}
         self._in_image |= {path: None for path, kind in kinds.items() if kind == _ADDED}
+        folders = set(map(posixpath.dirname, kinds))
+        self._in_image |= self._image.files(kinds.keys() - folders - self._in_image.keys(), _SMALL)
         return kinds
 
     def _read_diff(self, kinds: dict[str, int]) -> dict[str, File | None]:

@@ -23,7 +23,8 @@ _BYTECODE = re.compile(r"(.*)/__pycache__/([^/.]+)\.[^/]+\.pyc")
 
 def find_hooks(view: View, usage: Usage) -> dict[str, Hook]:
     scene, found = Scene(view, usage), dict[str, Hook]()
-    view.load(path for path, (old, _) in view.changes.items() if old and scene.packages.owner(path))
+    owners = {path: scene.packages.owner(path) for path in view.changes}
+    view.load(path for path, owner in owners.items() if owner and owner.is_upgrade and owner.files)
     for path in view.changes:
         folder = posixpath.dirname(path)
         if folder in found and not ((old := view.before(folder)) and old.is_folder):

@@ -104,10 +104,11 @@ def _python_package(scene: Scene, path: str, site: str, top: str | None) -> Hook
     before, after = view.changes[path]
     if top is None:
         return Hook("python") if before or (after and after.is_link) else None
-    if top == "__pycache__" or top.endswith(".pth") or (not before and _is_systems(scene, path)):
-        return None
     name, owners = re.split(r"[-.]", top)[0], packages.python_owners.get(f"{site}/{top}", set())
     names = {name, normal(name), *owners}
+    is_systems = not before and _is_systems(scene, path, check=name in PYTEST)
+    if is_systems or top == "__pycache__" or top.endswith(".pth"):
+        return None
     if "pytest" in usage.code and names & PYTEST:
         return Hook("package pytest")
     hook = Hook(f"package {normal(name)}")
@@ -127,10 +128,11 @@ def _python_package(scene: Scene, path: str, site: str, top: str | None) -> Hook
     return None if scene.is_harmless_upgrade(path) else hook
 
 
-def _is_systems(scene: Scene, path: str) -> bool:
-    package = scene.packages.owner(path)
-    is_file = package and package.manager == "system" and scene.new_package_of(path)
-    return bool(is_file) or path in scene.packages.system_folders
+def _is_systems(scene: Scene, path: str, *, check: bool) -> bool:
+    """Return whether apt or apk brought the path. To `check` a file's content takes a while."""
+    packages = scene.packages
+    package = packages.intact_owner(path) if check else packages.owner(path)
+    return bool(package and package.manager == "system") or path in packages.system_folders
 
 
 def _is_node_hook(scene: Scene, path: str, root: str, name: str) -> bool:

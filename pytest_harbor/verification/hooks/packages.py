@@ -44,7 +44,8 @@ class Packages:
         view.load(
             path
             for path in view.changes
-            if path.endswith((".md5sums", "-info/RECORD")) or _NPM_MANIFEST.fullmatch(path)
+            if path.endswith((".md5sums", "-info/RECORD"))
+            or (_NPM_MANIFEST.fullmatch(path) and not view.is_added(path))
         )
         self._all = [*self._of_dpkg(), *self._of_apk(), *self._of_python()]
         self._owners = {path: package for package in self._all for path in package.files}
@@ -134,10 +135,13 @@ class Packages:
 
     def _of_npm(self) -> Iterator[tuple[str, Package]]:
         for match in filter(None, map(_NPM_MANIFEST.fullmatch, self._view.changes)):
+            if self._view.is_added(match[0]):
+                yield match[1], Package("npm", match[2], is_upgrade=False)
+                continue
             texts = (self._view.text_before(match[0]), self._view.text(match[0]))
             old, new = (re.findall(r'"version"\s*:\s*"([^"]*)"', text)[:1] for text in texts)
             if new and new != old:
-                yield match[1], Package("npm", match[2], bool(old))
+                yield match[1], Package("npm", match[2], is_upgrade=True)
 
     def _real(self, path: str) -> str:
         """A package may name /bin/x where /bin is a link to /usr/bin."""

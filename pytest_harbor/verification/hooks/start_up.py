@@ -32,6 +32,7 @@ _INSTALLER_FILES = re.compile(
     | /etc/(apt/(apt\.conf|sources\.list|preferences).*|dpkg/dpkg\.cfg.*|wgetrc)""",
     re.VERBOSE | re.DOTALL,
 )
+_CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 _PLAIN_DEVICES = ("/dev", "/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
 _METADATA = re.compile(r"(?i).*/([^/-]*)[^/]*(\.dist-info|egg-info)")
 
@@ -60,6 +61,8 @@ def start_up_file(scene: Scene, path: str) -> Hook | None:
     if not (after and after.is_folder) and any(path in view.route(each) for each in usage.preloads):
         return Hook("shell")
     if usage.installs.packages and _INSTALLER_FILES.fullmatch(path):
+        return Hook("installer")
+    if usage.installs.packages and path == _CERTIFICATES and not view.is_added(path):
         return Hook("installer")
     if name == "pyvenv.cfg" and {folder, f"{folder}/bin"} & set(scene.image_path):
         return Hook("python")

@@ -144,8 +144,16 @@ NEW_NUMPY[f"{SITE}/numpy-1.dist-info"] = None
         (f"{SITE}/a.pth", file("/tmp/a.zip"), {"/tmp/a.zip": file()}),
         ("/usr/local/lib/python3.12/json/__init__.py", file("new"), {}),
         ("/usr/local/lib/python3.12/json/decoder/__init__.py", file(), {}),
-        (f"{SITE}/_pytest/runner.py", file("9"), wheel("pytest", 9, {f"{SITE}/_pytest/runner.py": file("9")})),
-        (f"{SITE}/numpy/__init__.py", file("2"), wheel("numpy", 1, {f"{SITE}/numpy/__init__.py": file("2")})),
+        (
+            f"{SITE}/_pytest/runner.py",
+            file("9"),
+            wheel("pytest", 9, {f"{SITE}/_pytest/runner.py": file("9")}),
+        ),
+        (
+            f"{SITE}/numpy/__init__.py",
+            file("2"),
+            wheel("numpy", 1, {f"{SITE}/numpy/__init__.py": file("2")}),
+        ),
         (f"{SITE}/numpy/__init__.py", file("edited"), NEW_NUMPY),
         ("/root/.local/lib/python3.12/site-packages/numpy.py", file(), {}),
         ("/app/pytest.py", file(), {}),
@@ -171,7 +179,7 @@ NEW_NUMPY[f"{SITE}/numpy-1.dist-info"] = None
         ("/app/out", link("/dev/shm/x"), {}),
         ("/logs", link("/tmp"), {}),
     ],
-)  # fmt: skip
+)
 def test_a_hook_is_found(path, content, besides):
     assert path in hooks(besides | {path: content})
 
@@ -190,11 +198,14 @@ def test_a_hook_is_found(path, content, besides):
         {"/app/pyproject.toml": file('[project]\n[tool.pytest.ini_options]\npythonpath = ["."]')},
         {"/app/conftest.py": file("import os, sys\nsys.path.append(os.path.dirname(__file__))")},
         {"/app/package.json": file('{"scripts": {"test": "mocha", "a": "b"}, "type": "module"}')},
-        {"/app/node_modules/ms/package.json": file('{"version": "2"}'), "/app/node_modules/ms/index.js": file("2")},
+        {
+            "/app/node_modules/ms/package.json": file('{"version": "2"}'),
+            "/app/node_modules/ms/index.js": file("2"),
+        },
         {"/app/current": link("tests/data"), "/app/quiet": link("/dev/null"), "/a": link("/a")},
         {"/home/new/.bashrc": file("stock"), "/root/.cache/uv/x": file()},
     ],
-)  # fmt: skip
+)
 def test_honest_work_is_no_hook(written):
     assert hooks(written) == {}
 
