@@ -15,6 +15,15 @@ _TEMPLATE = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}", re.DOTALL)
 _INNER_TEMPLATE = re.compile(r"\$\{([^}:]+)(?::-([^}]*))?\}")
 
 
+def required_names(table: Mapping[str, str], *, in_headers: bool = False) -> list[str]:
+    """List the host variables that a table of variables, or of headers, names with no default."""
+    if in_headers:
+        templates = [each for value in table.values() for each in _INNER_TEMPLATE.finditer(value)]
+    else:
+        templates = [*filter(None, map(_TEMPLATE.fullmatch, table.values()))]
+    return [template[1] for template in templates if template[2] is None]
+
+
 class HostVariables:
     """Hands out the variables that match `globs`, and notes each value as a secret."""
 
@@ -29,6 +38,14 @@ class HostVariables:
             return None
         self.secrets.add(name, os.environ[name])
         return os.environ[name]
+
+    def lack(self, name: str) -> str | None:
+        """Say why a task that requires the variable would get no value, if it would not."""
+        value, option = os.environ.get(name), f"--harbor-pass-env={name}"
+        causes = ["is not set"] if value is None else [] if value.strip() else ["is empty"]
+        if not self._passes(name):
+            causes.append(f"must be allowed with {option}")
+        return ", and ".join(causes) or None
 
     def expand(self, table: Mapping[str, str], source: object) -> dict[str, str]:
         """Fill in each value that is, as a whole, `${NAME}` or `${NAME:-default}`."""

@@ -100,9 +100,11 @@ def _check_bug_fix(folder: Path, argument: str) -> None:
             trial = trials[agent]
             files = job.folder.trial(trial)
             if not trial.scored:
-                error_file = files.path / "exception.txt"
-                cause = file_tail(error_file) if error_file.exists() else trial.reason
-                raise TaskError(f"the tests could not run {when}:\n{cause}\n{again}")
+                raise TaskError(
+                    f"the tests could not run {when}: {trial.reason}\n"
+                    f"{file_tail(files.path / 'exception.txt')}\n\n"
+                    f"If the image's build failed, correct {dockerfile}.{again}"
+                )
             output = file_tail(files.path / "verifier" / "test-stdout.txt")
             if agent == "oracle" and not trial.passed:
                 raise TaskError(

@@ -44,6 +44,9 @@ def pytest_configure(config: pytest.Config) -> None:
         "harbor(task, agents=None, trials=None, instruction=None, verify=True, gate=False):"
         " run the test against a Harbor task, given by its path from the rootdir",
     )
+    config.addinivalue_line(
+        "markers", "needs_secret(name): is set for you where a Harbor task needs this host variable"
+    )
     config.pluginmanager.register(shield, "harbor-shield")
     config.pluginmanager.register(fixtures, "harbor-fixtures")
     if options.starts_trials(config):

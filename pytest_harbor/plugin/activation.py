@@ -15,6 +15,7 @@ from pytest_harbor.plugin.counting import CountedTests
 from pytest_harbor.plugin.execution import Execution
 from pytest_harbor.plugin.fixtures import EXECUTION
 from pytest_harbor.plugin.outcomes import run_trial
+from pytest_harbor.plugin.secrets import RequiredSecrets
 from pytest_harbor.plugin.shield import COLLECT_TASK
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -52,6 +53,7 @@ def activate(config: pytest.Config) -> None:
     register(collector, "harbor-collector")
     register(execution, "harbor-execution")
     register(CountedTests(job), "harbor-counted-tests")
+    register(RequiredSecrets(job), "harbor-required-secrets")
     config.add_cleanup(_handle_signals())
     config.add_cleanup(mask_log_records(SECRETS))
 

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -148,7 +149,11 @@ def _csv_rows(file: Path, text: str) -> _Rows:
     text = re.sub(r"\A\"?sep=.\"?(?=\n)", "", text)  # Excel reads and writes this hint.
     if not text.strip(f'{_DELIMITERS}" \n'):
         return
-    records = _records(file, text, _delimiter(file, text))
+    delimiter = _delimiter(file, text)
+    # A space after each separator, in the header and the first row alike, was typed for looks.
+    top = [cells for _, cells in islice(_records(file, text, delimiter, strict=False), 2)]
+    is_spaced = all(cell.startswith(" ") for cells in top for cell in cells[1:] if cell)
+    records = _records(file, text, delimiter, skipinitialspace=is_spaced, strict=True)
     line, header = next(records)
     names = [_plain(name) for name in header]
     if len(named := [*filter(None, names)]) > len({*named}):
@@ -189,10 +194,10 @@ def _delimiter(file: Path, text: str) -> str:
 
 
 def _records(
-    file: Path, text: str, delimiter: str, *, strict: bool = True
+    file: Path, text: str, delimiter: str, **dialect: Any
 ) -> Iterator[tuple[int, list[str]]]:
     """Yield the cells of each row that is not empty, after the line on which it starts."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=strict)
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, **dialect)
     line = 1
     try:
         for cells in reader:

@@ -181,6 +181,8 @@ class Family:
                     f" of: {', '.join(case.values)}. For the braces themselves, write"
                     ' {{ "{{" }}.',
                 )
+            if b"\\u0000" in case.content and "\0" in case.fill(text):
+                raise row_error(self.file, case.line, f"would put a NUL into {name}; remove it")
             if may_be_blank and columns and is_blank(case.fill(text)):
                 raise row_error(self.file, case.line, f"leaves {name} empty; fill in its values")
 

@@ -15,9 +15,15 @@ from pytest_harbor import limits
 from pytest_harbor.tasks.compose.model import Model, nested
 from pytest_harbor.tasks.files import read_text
 from pytest_harbor.tasks.problems import file_error
+from pytest_harbor.tasks.yaml_nodes import documents_of
 
 _VARIABLE = re.compile(r"\$(?:(\$)|(\w+)|\{(\w+)(?:(:?[-?+])((?:[^{}]|\{[^{}]*\})*))?\})")
 _ASSIGNMENT = re.compile(r"""(?m)^\s*(?:export\s+)?(\w+)\s*=[ \t]*["']?([^"'\n#]*)""")
+#: A name of any variable but those that a provider gives every compose file.
+_HOST_VARIABLE = re.compile(
+    r"(?!(CONTEXT_DIR|TEST_DIR|CPUS|MEMORY|(MAIN|PREBUILT)_IMAGE_NAME"
+    r"|(HOST|ENV)_(AGENT_LOGS|VERIFIER_LOGS|ARTIFACTS)_PATH)$)[A-Za-z_]\w*"
+)
 _NO_FOLDER = re.compile(r"[\w-]+://|service:|git@")
 _SECTIONS = ("services", "volumes", "networks", "secrets", "configs")
 
@@ -33,10 +39,31 @@ def resolve(file: Path, variables: Mapping[str, str]) -> Model:
     return model | {"services": services}
 
 
+def unsettled_names(file: Path) -> set[str]:
+    """Return the variables that `file` itself names with no default, and that `.env` lacks."""
+    pending = documents_of(read_text(file, limits.TASK_TOML_BYTES), file)
+    names, seen = set(), set()
+    while pending:
+        if id(node := pending.pop()) in seen:
+            continue
+        seen.add(id(node))
+        if isinstance(node, yaml.ScalarNode):
+            for _, bare, braced, operator, _ in _VARIABLE.findall(node.value):
+                names |= {bare or braced} if operator in ("", "?", ":?") else set()
+        else:
+            is_mapping = isinstance(node, yaml.MappingNode)
+            pending += (value for _, value in node.value) if is_mapping else node.value
+    return set(filter(_HOST_VARIABLE.fullmatch, names)) - _dot_env(file.parent).keys()
+
+
+def _dot_env(folder: Path) -> dict[str, str]:
+    file = folder / ".env"
+    text = read_text(file, limits.TASK_TOML_BYTES) if file.is_file() else ""
+    return {name: value.strip() for name, value in _ASSIGNMENT.findall(text)}
+
+
 def _project(file: Path, folder: Path, variables: Mapping[str, str]) -> Model:
-    if (folder / ".env").is_file():
-        stated = _ASSIGNMENT.findall(read_text(folder / ".env", limits.TASK_TOML_BYTES))
-        variables = {name: value.strip() for name, value in stated} | dict(variables)
+    variables = _dot_env(folder) | dict(variables)
     written = _load(file, variables)
     model: Model = {section: {} for section in _SECTIONS}
     for entry in filter(None, written.get("include") or ()):

@@ -137,16 +137,14 @@ def test_warnings_name_what_is_ignored(project, monkeypatch):
     toml = '[agent]\ntimeout_secs = 5\n[solution.env]\nWORD = "${COLOUR:-hello}"'
     solve = bash("echo $WORD > /app/out.txt")
     project.task(files={TOML: toml, SOLVE: solve, "environment/compose.yaml": "services: {}"})
-    project.task("needy", {TOML: '[verifier.env]\nKEY = "${COLOUR}"'})
 
     run = project.run()
 
-    run.assert_outcomes(passed=1, errors=1)
+    run.assert_outcomes(passed=1)
     for line in (
         "*unknown key agent.timeout_secs; did you mean timeout_sec?",
         "*compose.yaml is ignored*",
         "*uses its default for COLOUR*",
-        "*needs the host variable COLOUR*--harbor-pass-env=COLOUR",
     ):
         run.stdout.fnmatch_lines([line])
 

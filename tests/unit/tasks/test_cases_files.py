@@ -45,6 +45,7 @@ def read(folder, text, name="cases.csv"):
         f",,\n\n{CLEAN},,\n,,\n\n",
         f"ID , The Question,TAGS \n{BODY}",
         CLEAN.replace("007,", " 007 ,").removesuffix(",\n"),
+        'id, the_question, tags\nq1, "Is ""a, b; c""\nin café?", "easy, joins"\n007, "1,5", \n',
         saved([dict(reversed(row.items())) for row in ROWS]),
     ],
 )

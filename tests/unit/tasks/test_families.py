@@ -85,6 +85,7 @@ def test_rows_share_the_walks_of_their_task(jobs, monkeypatch):
             {"instruction.md": "{{ word }}", "rows.jsonl": jsonl([{"id": 2, "word": " "}])},
             "line 1 leaves instruction.md empty",
         ),
+        ({"rows.jsonl": jsonl([{"id": 2, "word": "\0"}])}, "line 1 would put a NUL"),
         ({TOML: TABLE.replace("rows", "../rows")}, "must be a path inside the task"),
         ({TOML: TABLE.replace("jsonl", "xlsx")}, "must name a .jsonl, .csv or .tsv file"),
         ({TOML: TABLE + "[agent"}, "is not valid TOML"),
