@@ -42,6 +42,15 @@ def tasks_collected(folder: Path, size: int) -> list[str]:
     return [*ORACLE, "--collect-only"]
 
 
+def rows_collected(folder: Path, size: int) -> list[str]:
+    task = write_task(folder / "tasks", "one-line")
+    (task / "task.toml").write_text('[metadata.pytest-harbor]\ncases = "rows.csv"\n')
+    (task / "instruction.md").write_text("Answer this: {{ question }}\n")
+    rows = (f"q{number},What is {number} plus one?,{number + 1},easy\n" for number in range(size))
+    (task / "rows.csv").write_text("id,question,answer,tags\n" + "".join(rows))
+    return [*ORACLE, "--collect-only"]
+
+
 def tasks_linted(folder: Path, size: int) -> list[str]:
     examples = itertools.cycle(sorted(path.parent for path in EXAMPLES.glob("*/task.toml")))
     for number, example in enumerate(itertools.islice(examples, size)):
@@ -118,6 +127,7 @@ def trials_compared(folder: Path, size: int) -> list[str]:
 
 CASES: dict[Callable[[Path, int], list[str]], int] = {
     tasks_collected: 5_000,
+    rows_collected: 10_000,
     tasks_linted: 5_000,
     files_in_tests: 20_000,
     files_in_context: 20_000,

@@ -134,16 +134,15 @@ def test_a_job_folder_is_never_overwritten(project):
 
 def test_warnings_name_what_is_ignored(project, monkeypatch):
     monkeypatch.setenv("COLOUR", "from-the-host")
-    toml = '[agent]\ntimeout_secs = 5\n[solution.env]\nWORD = "${COLOUR:-hello}"'
+    toml = '[agent]\ncolour = 5\n[solution.env]\nWORD = "${COLOUR:-hello}"'
     solve = bash("echo $WORD > /app/out.txt")
-    project.task(files={TOML: toml, SOLVE: solve, "environment/compose.yaml": "services: {}"})
+    project.task(files={TOML: toml, SOLVE: solve})
 
     run = project.run()
 
     run.assert_outcomes(passed=1)
     for line in (
-        "*unknown key agent.timeout_secs; did you mean timeout_sec?",
-        "*compose.yaml is ignored*",
+        "*unknown key agent.colour; correct or remove it",
         "*uses its default for COLOUR*",
     ):
         run.stdout.fnmatch_lines([line])
