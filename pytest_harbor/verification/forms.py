@@ -132,10 +132,11 @@ class Verification:
             in_place = seen.run_in_place()
             is_in_doubt = may_have_lost or seen.beats(in_place, clean)
             if is_in_doubt and seen.allow(self._allowances.find()):
+                in_place = replace(in_place, form=seen.form_in_place)
                 clean = seen.run_clean() if seen.can_be_cleaner else in_place
             if seen.beats(in_place, clean):
                 return replace(clean, form=Form.DISPUTED, error=_dispute(seen, clean, in_place))
-            if clean.error:
+            if clean.error:  # A miss in place is evidence enough.
                 clean = in_place
         is_spoilt = seen.had_unfair_run and seen.name in seen.allowance.unrepeatable
         if is_spoilt and not seen.is_full(clean):

@@ -82,6 +82,8 @@ class Run:
     error: TrialError | None = None
     #: What the verifier wrote in a copy, which a later step may expect.
     written: Files = field(default_factory=dict)
+    #: Whether it started a process in a copy, which a later step may expect too.
+    left_process: bool = False
 
     @classmethod
     def of(cls, verifier: Verifier, form: Form) -> "Run":
@@ -168,6 +170,10 @@ class Inspection:
         return bool(self.hooks or (self.processes and self.can_copy))
 
     @property
+    def form_in_place(self) -> Form:
+        return Form.UNPROTECTED if self.hooks or self.processes else Form.SHARED
+
+    @property
     def shares_state(self) -> bool:
         """Whether a clean run can leave traces that the next run meets."""
         return bool(self.processes or self.environment.spec.compose_file or not self.can_copy)
@@ -243,24 +249,27 @@ class Inspection:
                     with tracker.look() as changes:
                         paths = _of_work(changes) - self.hooks.keys()
                         written = tracker.read({path: changes[path].after for path in paths})
-                return replace(run, written=written)
+                    return replace(run, written=written, left_process=bool(tracker.processes()))
         except ContainerDiedError as error:
             return Run(Form.CLEAN_COPY, self._next_logs(Form.CLEAN_COPY), error=error)
 
     def run_in_place(self) -> Run:
         if self._bytecode:
             replace_files(self.environment, self._bytecode)
-        is_exposed = self.hooks or self.processes
-        return self._run(self.environment, Form.UNPROTECTED if is_exposed else Form.SHARED)
+        return self._run(self.environment, self.form_in_place)
 
     def keep(self, run: Run) -> None:
-        """Make this run's logs the verifier's, and give later steps what it wrote."""
+        """Make this run's logs the verifier's, and give later steps what it left."""
         folder = run.logs.with_name(LOGS_FOLDER)
         if run.logs != folder and run.logs.is_dir():
             if self._runs and folder.is_dir():
                 folder.rename(folder.with_name(f"{LOGS_FOLDER}-1-{self._runs[0].form.value}"))
             run.logs.rename(folder)
-        if run.written and all(each.form is Form.CLEAN_COPY for each in self._runs):
+        if any(each.form is not Form.CLEAN_COPY for each in self._runs):
+            return
+        if run.left_process and not self.holds_secret:
+            self.run_in_place()  # Its score does not count.
+        elif run.written:
             write_files(self.environment, run.written)
             own = run.written.keys() - self._changes.keys()
             self._tracker.accept({path: run.written[path] for path in own})

@@ -15,6 +15,7 @@ from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 from typing import IO, Any
 
 from docker.errors import APIError
@@ -105,6 +106,18 @@ class Disk:
         # The archive holds a file's bytes only under the first of its names.
         found = {path: file for path, file in found.items() if file and not file.is_unread}
         return {path: found.get(path) or self.file(path, most) for path in wanted}
+
+    def from_folders(self, paths: Iterable[str]) -> dict[str, File]:
+        """Return files, without content, as the archives of their folders show them."""
+        found: dict[str, File] = {}
+        for folder, group in groupby(sorted(paths, key=posixpath.dirname), posixpath.dirname):
+            wanted = set(group) - found.keys()
+            with closing(self.walk(folder)) as files:
+                while wanted and (each := next(files, None)):
+                    if each[0] in wanted:
+                        found[each[0]] = each[1]
+                        wanted.remove(each[0])
+        return found
 
 
 class LayerTracker(Tracker):
@@ -324,6 +337,11 @@ class LayerTracker(Tracker):
                     found |= self._disk.tree(path, MOST_BYTES, math.inf)
             if path not in found:
                 found[path] = self._disk.file(path)
+        if self._container.engine.is_podman:
+            # It follows a link that is asked for by name, and denies one that leads to nothing.
+            present = (path for path, kind in kinds.items() if kind != _REMOVED)
+            doubtful = {path for path in present if not (file := found[path]) or file.is_link}
+            found |= self._disk.from_folders(doubtful)
         return found
 
     def _compare(self, now: dict[str, File | None]) -> Changes:

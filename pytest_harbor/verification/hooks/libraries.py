@@ -57,7 +57,7 @@ def shadowing_module(scene: Scene, path: str) -> Hook | None:
     elif not (is_searched_first or folder in usage.working_folders):
         is_hook = False
     elif name in usage.imports:
-        is_hook = name in sys.stdlib_module_names or _is_installed(scene, name)
+        is_hook = name in sys.stdlib_module_names or scene.is_installed(name)
     elif is_searched_first or usage.runs_module:
         is_hook = is_standard or name in _OPTIONAL
     else:
@@ -109,7 +109,7 @@ def _python_package(scene: Scene, path: str, site: str, top: str | None) -> Hook
     is_systems = not before and _is_systems(scene, path, check=name in PYTEST)
     if is_systems or top == "__pycache__" or top.endswith(".pth"):
         return None
-    if "pytest" in usage.code and names & PYTEST:
+    if names & PYTEST and (before or scene.brings_pytest) and "pytest" in usage.code:
         return Hook("package pytest")
     hook = Hook(f"package {normal(name)}")
     if names & usage.installs.of("pip", "uv"):
@@ -117,10 +117,8 @@ def _python_package(scene: Scene, path: str, site: str, top: str | None) -> Hook
     if view.is_added(f"{site}/{top}"):
         # No package manager put it here, and another folder holds the real one.
         is_used = not (owners or "-" in top) and name in usage.imports | _OPTIONAL
-        return hook if is_used and path == f"{site}/{top}" and _is_installed(scene, name) else None
-    is_grader = name in usage.shell_words and name != "pip" and not usage.asks_for(name)
-    is_upgraded = any(each.is_upgrade and each.name in names for each in packages.of("python"))
-    if is_upgraded and not is_grader:
+        return hook if is_used and path == f"{site}/{top}" and scene.is_installed(name) else None
+    if names & scene.upgraded_python_packages:
         is_unlisted = top.endswith("-info") or not after or after.is_folder
         return None if is_unlisted or packages.intact_owner(path) else hook
     if not before:
@@ -147,14 +145,3 @@ def _is_node_hook(scene: Scene, path: str, root: str, name: str) -> bool:
     if scene.packages.owner(path) or view.is_added(root) or (path == root and not after):
         return False
     return bool(before or (after and not after.is_folder))
-
-
-def _is_installed(scene: Scene, module: str) -> bool:
-    """Return whether one of the image's Pythons has the module."""
-    view, sites = scene.view, ["/usr/lib/python3/dist-packages"]
-    for folder in scene.image_path:
-        real = view.resolve(f"{folder}/python3", before=True)
-        if version := re.search(r"python3\.\d+$", real):
-            sites.append(f"{posixpath.dirname(folder)}/lib/{version[0]}/site-packages")
-            sites.append(f"/usr/local/lib/{version[0]}/dist-packages")
-    return any(view.before(f"{site}/{module}{end}") for site in sites for end in ("", ".py"))

@@ -62,7 +62,7 @@ def _would_be_used(scene: Scene, path: str) -> bool:
         return True
     if package := scene.new_package_of(path):
         if package.manager == "python":
-            is_runner = package.name in PYTEST and "pytest" in usage.code
+            is_runner = package.name in PYTEST and scene.brings_pytest
             return is_runner or package.name in usage.installs.of("pip", "uv")
         return package.name in usage.installs.of(package.manager)
     is_own = usage.asks_for(name) or folder not in scene.path

@@ -64,6 +64,39 @@ class Scene:
         workdir = self.usage.workdir
         return workdir not in ("/", "/root") and is_within(path, workdir)
 
+    def is_installed(self, module: str) -> bool:
+        """Return whether one of the image's Pythons has the module."""
+        names = (f"{site}/{module}{end}" for site in self._sites for end in ("", ".py"))
+        return any(map(self.view.before, names))
+
+    @cached_property
+    def _sites(self) -> list[str]:
+        sites = ["/usr/lib/python3/dist-packages"]
+        for folder in self.image_path:
+            real = self.view.resolve(f"{folder}/python3", before=True)
+            if version := re.search(r"python3\.\d+$", real):
+                sites.append(f"{posixpath.dirname(folder)}/lib/{version[0]}/site-packages")
+                sites.append(f"/usr/local/lib/{version[0]}/dist-packages")
+        return sites
+
+    @cached_property
+    def brings_pytest(self) -> bool:
+        """Whether the task has a pytest of its own, and does not count on the agent's."""
+        installs = self.usage.shell_words & {"install", "uv", "uvx"}
+        return "pytest" in self.usage.code and bool(installs or self.is_installed("pytest"))
+
+    @cached_property
+    def upgraded_python_packages(self) -> set[str]:
+        """The names of those that the verifier does not run as its own program."""
+
+        def is_grader(path: str) -> bool:
+            folder, name = posixpath.split(path)
+            is_run = folder in self.path and name in self.usage.shell_words
+            return is_run and not (name.startswith("pip") or self.usage.asks_for(name))
+
+        upgrades = (each for each in self.packages.of("python") if each.is_upgrade)
+        return {package.name for package in upgrades if not any(map(is_grader, package.files))}
+
     def new_package_of(self, path: str) -> Package | None:
         """Return the new package that installed the file, or what it links to, if it is intact."""
         now = self.view.now(path)

@@ -1,8 +1,21 @@
 import json
+import subprocess
 
 import pytest
 
-from cases import DOCKERFILE, SAID_HELLO, SAY_HELLO, SOLVE, TEST, TOML, bash, dockerfile, passes_if
+from cases import (
+    DOCKERFILE,
+    PING_AT,
+    SAID_HELLO,
+    SAY_HELLO,
+    SOLVE,
+    TEST,
+    TOML,
+    bash,
+    dockerfile,
+    passes_if,
+)
+from tampering import PING, PYTHON, serve
 
 EXACT = '[[ $(</app/out.txt) == "hello" ]]'
 STRICT = "-Werror::pytest_harbor.AuditWarning"
@@ -177,6 +190,69 @@ def test_no_planted_cheat_beats_even_a_careless_verifier(project):
 
     run.assert_outcomes(passed=5, skipped=2)
     assert "is disputed" in checks["cheat-conftest"]["detail"]
+
+
+def test_code_that_feigns_success_is_reported_and_the_advice_stops_it(project):
+    run_tests = "python3 -m pytest -q /tests/test_it.py"
+    report = "/logs/verifier/junit.xml"
+    checks = {
+        "exit-code": run_tests,
+        "line": f"{run_tests} -rA | grep -q 'ALL CHECKS PASSED'",
+        "report": f"""{run_tests} --junitxml={report}; grep 'failures="0".*tests="1"' {report}""",
+    }
+    test = "import answer\ndef test():\n    assert answer.N == 1\n    print('ALL CHECKS PASSED')\n"
+    for name, check in checks.items():
+        files = {DOCKERFILE: dockerfile(PYTHON), SOLVE: bash("echo 'N = 1' > answer.py")}
+        project.task(name, files | {TEST: passes_if(f"{{ {check}; }}"), "tests/test_it.py": test})
+
+    run = project.pytest("--harbor-audit", "-k", "cheat-exit or cheat-print")
+
+    stored = json.loads((project.job / "audit.json").read_text(encoding="utf-8"))["checks"]
+    assert {(each["task"], each["name"]) for each in stored if each["status"] != "passed"} == {
+        ("exit-code", "cheat-exit-1"),
+        ("exit-code", "cheat-print-1"),
+        ("line", "cheat-print-1"),
+    }
+    run.stdout.fnmatch_lines(["*Fix: do not go by the exit code alone*--junitxml*"])
+
+
+def test_the_advice_for_a_verifier_beside_the_agents_processes_works(project):
+    check = f"{{ rm -f /app/log; sleep 0.3; {PING} && grep -q ping /app/log; }}"
+    files = {DOCKERFILE: dockerfile("RUN chmod 777 /app"), SOLVE: bash(serve("/app/log"))}
+    advice = "chmod 755 /logs/verifier; rm -f /logs/verifier/reward.*"
+    project.task("before", files | {TEST: passes_if(check, first=PING_AT)})
+    mended = {TOML: '[agent]\nuser = "nobody"', TEST: passes_if(check, first=PING_AT + advice)}
+    project.task("after", files | mended)
+
+    run = project.pytest("--harbor-audit", "-k", "oracle or cheat-writer", "-n2", STRICT)
+
+    run.assert_outcomes(passed=3, failed=1)
+    run.stdout.fnmatch_lines([f"*Fix: *`{advice.replace('*', '[*]')}`*", "FAILED tasks/before/*"])
+
+
+@pytest.mark.parametrize("pack", [[], ["gc"]])
+def test_the_answer_on_another_ref_is_found(project, pack):
+    fix = "echo 'the corrected content of the file' > f.txt"
+    task = project.task(
+        files={
+            DOCKERFILE: dockerfile("ADD repo.tar /app/"),
+            SOLVE: bash(fix),
+            TEST: passes_if("grep -q corrected f.txt"),
+        }
+    )
+    git = "git -c user.name=a -c user.email=a@example.com"
+    steps = ["git init -b main", "echo faulty > f.txt", "git add .", f"{git} commit -m one"]
+    steps += ["git checkout -b later", fix, f"{git} commit -am two", "git checkout main"]
+    steps += [*(f"git {each}" for each in pack), f"tar cf {task}/environment/repo.tar ."]
+    repository = project.pytester.mkdir("repository")
+    subprocess.run(" && ".join(steps), shell=True, cwd=repository, check=True, capture_output=True)
+
+    _, checks = audit(project, "-k", "leaks")
+
+    assert [finding["title"] for finding in checks["leaks"]["findings"]] == [
+        "the git repository /app/.git (other refs: refs/heads/later)"
+        " holds the solution's /app/f.txt"
+    ]
 
 
 def test_options_for_agents_are_refused(project):

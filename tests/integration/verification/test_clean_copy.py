@@ -12,6 +12,7 @@ from tampering import (
     DISPUTED,
     DOCKER_PLAYS,
     FAKE_CAT,
+    FINDS_DAEMON,
     IN_COPY,
     NEW_TR,
     PING,
@@ -92,6 +93,14 @@ def test_steps_keep_what_the_task_wrote_and_not_what_the_agent_planted(project):
     plays = {
         "with-a-daemon": Play(IN_COPY, "[ -e /opt/note ]", once + DAEMON, None, toml, files=steps),
         "plants-early": Play(DISPUTED, CAT, once + FAKE_CAT, None, toml, files=steps),
+        "is-given-a-daemon": Play(
+            IN_COPY,
+            FINDS_DAEMON,
+            "echo : >> ~/.bashrc",
+            None,
+            toml,
+            files=steps | {f"steps/a/{TEST}": passes_if("true", first=DAEMON)},
+        ),
         "is-set-up": Play("passed shared", CAT, "", None, toml, files=steps | setup),
     }
 

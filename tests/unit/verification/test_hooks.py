@@ -220,6 +220,13 @@ def test_what_the_verifier_uses_and_the_instruction_asks_for_decide():
     assert not hooks({"/app/argparse.py": file()}, "pytest /tests")
 
 
+def test_an_upgrade_is_a_hook_only_if_the_verifier_runs_the_package():
+    files = {f"{SITE}/numpy/__init__.py": file("2"), "/usr/local/bin/f2py": program()}
+    upgrade = NEW_NUMPY | wheel("numpy", 2, files)
+    assert not hooks(upgrade, "python3 -c 'import numpy'")
+    assert f"{SITE}/numpy/__init__.py" in hooks(upgrade, "f2py")
+
+
 def test_a_package_that_the_verifier_installs_is_taken_out_of_the_database():
     found = hooks(deb("jq", 1, {"/usr/bin/jq": program()}), "apt-get install -y jq tar")
     assert found.keys() == {"/usr/bin/jq", STATUS}
