@@ -18,7 +18,6 @@ from pytest_harbor.plugin.outcomes import run_trial
 from pytest_harbor.plugin.secrets import RequiredSecrets
 from pytest_harbor.plugin.shield import COLLECT_TASK
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # A worker hears of one Ctrl-C twice: from the terminal, and from its controller.
 _CLEAN_UP_SEC = 5
 
@@ -59,7 +58,7 @@ def activate(config: pytest.Config) -> None:
 
 
 def _handle_signals() -> Callable[[], None]:
-    """Make SIGTERM end a run as Ctrl-C does, and let the clean-up after either finish.
+    """Make SIGTERM and SIGHUP end a run as Ctrl-C does, and let the clean-up finish.
 
     The function that is returned puts the previous handlers back.
     """
@@ -73,7 +72,10 @@ def _handle_signals() -> Callable[[], None]:
             deaf_until = time.monotonic() + _CLEAN_UP_SEC
             raise KeyboardInterrupt
 
-    previous = {number: signal.signal(number, handle) for number in _SIGNALS}
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # As under nohup.
+        numbers.append(signal.SIGHUP)
+    previous = {number: signal.signal(number, handle) for number in numbers}
 
     def restore() -> None:
         for number, handler in previous.items():

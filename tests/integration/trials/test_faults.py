@@ -65,7 +65,7 @@ def hanging_run(project):
     ("workers", "send", "number"),
     [
         ("0", os.kill, signal.SIGTERM),
-        ("0", os.killpg, signal.SIGINT),
+        ("0", os.killpg, signal.SIGHUP),
         ("2", os.kill, signal.SIGTERM),
         ("2", os.killpg, signal.SIGINT),
     ],
