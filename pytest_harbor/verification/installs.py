@@ -2,9 +2,10 @@
 
 import re
 import shlex
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 _INSTALLERS = {
     "system": r"\b(?:apt|apt-get|dnf|yum)\s+(?:-\S+\s+)*install\b|\bapk\s+(?:-\S+\s+)*add\b",
@@ -13,6 +14,14 @@ _INSTALLERS = {
     "npm": r"\b(?:npm|pnpm|yarn)\s+(?:install|i|add)\b",
     "download": r"\b(?:curl|wget)\b(?=[^;&\n]*\|\s*(?:sudo\s+)?(?:env\s+\S+\s+)?(?:ba)?sh\b)",
 }
+#: These install a project, which is the verifier's own only if it lies in /tests.
+_PROJECT_INSTALLERS = {
+    "uv": r"\buv\s+(?:run|sync|pip\s+install)\b",
+    "npm": r"\b(?:npm|pnpm|yarn)\s+(?:ci|install|i)\b",
+}
+_ENTERS_TESTS = re.compile(r"\b(?:cd|pushd)\s+[\"']?(?:/tests\b|\$\(dirname)")
+#: Each installer's command that succeeds if it has installed the package `$p`.
+_HAS_PACKAGE = {"system": "dpkg -s $p || rpm -q $p || apk info -e $p", "pip": "pip show $p"}
 #: What each installer prints when it gives up.
 _FAILURES = {
     "system": r"^(?:E: (?:Unable to|Failed to|Package|Could not|Sub-process)|ERROR: unable to"
@@ -38,7 +47,19 @@ _RUNNER_STARTED = re.compile(
 _NOT_FOUND = re.compile(
     r"^/tests/\S+: (?:line )?\d+: ([\w.+-]+): (?:command )?not found$", re.MULTILINE
 )
+_ANY_NOT_FOUND = re.compile(
+    r"^/tests/\S+: (?:line )?\d+: (\S+): (?:(?:command )?not found|No such file or directory)$",
+    re.MULTILINE,
+)
 _NO_MODULE = re.compile(r"^(/\S*python[\d.]*): No module named (\w+)$", re.MULTILINE)
+
+
+class Failure(NamedTuple):
+    """Holds the evidence that an install failed."""
+
+    evidence: str
+    #: Whether it holds whatever the agent's code may have printed.
+    is_certain: bool
 
 
 @dataclass(frozen=True)
@@ -46,13 +67,34 @@ class Installs:
     """What a verifier's shell scripts install by name. A local project does not count."""
 
     shell: str
+    #: The text of the requirements files among the tests, by name.
+    requirements: Mapping[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def _code(self) -> str:
+        """Return the scripts with plain variables, and the tests' requirements, written out."""
+
+        def listed(option: re.Match[str]) -> str:
+            is_own = option[1] or _ENTERS_TESTS.search(code)
+            text = self.requirements.get(option[2], "") if is_own else ""
+            return " ".join(re.findall(r"(?m)^[A-Za-z][\w.-]*", text)) or option[0]
+
+        code = re.sub(r"(?m)^\s*#.*", "", self.shell).replace("\\\n", " ")
+        values = dict(re.findall(r"""\b(\w+)=("[^"$]*"|'[^']*'|\([^()$]*\)|[\w./+=-]+)""", code))
+        code = re.sub(
+            r"\$\{?(\w+)(?:\[@\])?\}?",
+            lambda use: " ".join(values.get(use[1], use[0]).strip("\"'()").split())[:4096],
+            code,
+        )
+        return re.sub(
+            r"""(?<= )(?:-r|--requirement)[ =]+["']?(/tests/)?([\w./-]+)["']?""", listed, code
+        )
 
     @cached_property
     def _by_installer(self) -> dict[str, set[str]]:
-        code = re.sub(r"(?m)^\s*#.*", "", self.shell).replace("\\\n", " ")
         found: dict[str, set[str]] = {}
         for installer, pattern in _INSTALLERS.items():
-            for match in re.finditer(rf"(?:{pattern})([^;&|>#\n]*)", code):
+            for match in re.finditer(rf"(?:{pattern})([^;&|>#\n]*)", self._code):
                 if names := _package_names(installer, match[1].split()):
                     found.setdefault(installer, set()).update(names)
         return found
@@ -75,37 +117,77 @@ class Installs:
                 return True
         return False
 
-    def failure(self, output: str, succeeds: Callable[[str], bool]) -> str | None:
+    def failure(
+        self, output: str, succeeds: Callable[[str], bool], instruction: str = ""
+    ) -> Failure | None:
         """Return the evidence that an install failed and that the tests therefore never ran.
 
         `succeeds` runs a command where the verifier ran. The agent's code can print anything, so
-        no line of the output counts until the container confirms it.
+        the container is asked about each line of the output, as far as it can tell.
         """
-        if not self.packages or _RUNNER_STARTED.search(output):
+        if _RUNNER_STARTED.search(output):
             return None
-        for program in _NOT_FOUND.findall(output):
-            look = f'PATH="$PATH:$HOME/.local/bin" command -v {program}'
-            if self.provides(program) and not succeeds(look):
-                return f"{program} was never installed"
+
+        def lacks(program: str) -> bool:
+            return not succeeds(f'PATH="$PATH:$HOME/.local/bin" command -v {program}')
+
+        not_found = dict.fromkeys(_NOT_FOUND.findall(output))
+        for program in not_found:
+            if self.provides(program) and lacks(program):
+                return Failure(f"{program} was never installed", is_certain=True)
         for python, module in _NO_MODULE.findall(output):
             if self.provides(module) and not succeeds(
                 f"{shlex.quote(python)} -c 'import {module}'"
             ):
-                return f"{module} was never installed"
+                return Failure(f"{module} was never installed", is_certain=True)
+        asked_for = {word.rstrip(".") for word in re.findall(r"[\w.+-]+", instruction)}
+        for program in not_found.keys() & self._programs - asked_for:
+            if lacks(program):
+                return Failure(f"{program} is not in the container", is_certain=False)
+        absent = {path.rpartition("/")[2] for path in _ANY_NOT_FOUND.findall(output)}
+        if absent and absent <= asked_for:
+            return None  # The agent did not write the program that it was asked for.
         reports = _REPORT.findall(self.shell)
-        said = self._complaint(output)
-        if said and reports and not any(succeeds(f"test -e {report}") for report in reports):
-            return f"it wrote no {reports[0]}, after `{said.strip()[:200]}`"
+        for installer, line in self._complaints(output):
+            said = f"`{line.strip()[:200]}`"
+            if reports and not any(succeeds(f"test -e {report}") for report in reports):
+                return Failure(f"it wrote no {reports[0]}, after {said}", is_certain=False)
+            if not (reports or self._has_packages(installer, succeeds)):
+                return Failure(f"it printed {said}", is_certain=False)
         return None
 
-    def _complaint(self, output: str) -> str | None:
-        for installer, names in self._by_installer.items():
-            for line in re.findall(_FAILURES[installer], output, re.MULTILINE):
+    @cached_property
+    def _programs(self) -> set[str]:
+        """The installers that the scripts run."""
+        patterns = (*_INSTALLERS.values(), *_PROJECT_INSTALLERS.values())
+        return {use.split()[0] for each in patterns for use in re.findall(each, self._code)}
+
+    def _complaints(self, output: str) -> Iterator[tuple[str, str]]:
+        """Yield each installer that gave up on something of the verifier's own, with its line."""
+        for installer, failure in _FAILURES.items():
+            names = self.of(installer)
+            is_used = names or self._installs_own_project(installer)
+            for line in dict.fromkeys(re.findall(failure, output, re.MULTILINE)) if is_used else ():
                 # What pip misses for the agent's own project is the agent's mistake.
                 missed = re.search(r"(?:found for|the requirement) ([\w.-]+)", line)
                 if not missed or missed[1].lower().replace("_", "-") in names:
-                    return str(line)
-        return None
+                    yield installer, line
+                    break
+
+    def _installs_own_project(self, installer: str) -> bool:
+        if installer == "system":
+            return bool(re.search(_INSTALLERS[installer], self._code))
+        pattern = _PROJECT_INSTALLERS.get(installer, "(?!)")
+        for use in re.finditer(rf"(?:{pattern})[^;&|\n]*", self._code):
+            moves = re.findall(r"\b(?:cd|pushd)\s+\S+", self._code[: use.start()])
+            in_tests = moves and _ENTERS_TESTS.match(moves[-1])
+            if in_tests or re.search(r"--(project|directory|prefix)[ =]/tests\b", use[0]):
+                return True
+        return False
+
+    def _has_packages(self, installer: str, succeeds: Callable[[str], bool]) -> bool:
+        names, has = " ".join(sorted(self.of(installer))), _HAS_PACKAGE.get(installer)
+        return bool(names and has) and succeeds(f"for p in {names}; do {has} || exit 1; done")
 
 
 def _package_names(installer: str, words: list[str]) -> set[str]:

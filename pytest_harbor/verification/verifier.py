@@ -19,6 +19,7 @@ from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.errors import (
     BuildError,
     ContainerDiedError,
+    Effect,
     EngineError,
     RewardFileEmptyError,
     RewardFileNotFoundError,
@@ -35,6 +36,7 @@ from pytest_harbor.tasks.cases import CASE_FILE
 from pytest_harbor.tasks.step import Step
 from pytest_harbor.tasks.task import Task
 from pytest_harbor.text import file_tail, printable
+from pytest_harbor.verification.installs import Installs
 from pytest_harbor.verification.once import once
 from pytest_harbor.verification.usage import Usage, start_of
 
@@ -177,15 +179,20 @@ class Verifier:
     def _check_installs(self) -> None:
         """Raise if the run that has just missed never got as far as its tests."""
         shell = [(name, path) for name, path in self._files.items() if name.endswith(".sh")]
-        installs = Usage.of(shell, self.container.workdir, {}).installs
-        if not installs.packages:
-            return
+        code = Usage.of(shell, self.container.workdir, {}).shell
+        named = (name for name in self._files if name.endswith(".txt") and name in code)
+        installs = Installs(code, {name: start_of(self._files[name]) for name in named})
         logs = sorted(path for path in self.logs.iterdir() if path.suffix in (".txt", ".log"))
-        if evidence := installs.failure("\n".join(map(start_of, logs)), self._succeeds):
-            raise VerifierInstallError(
-                f"the verifier's own install failed, so it never tested the work: {evidence}."
-                f" Install what {SCRIPT} needs in the image, or give it the network. {self._output}"
+        output = "\n".join(map(start_of, logs))
+        if failure := installs.failure(output, self._succeeds, self.step.instruction):
+            error = VerifierInstallError(
+                "the verifier's own install failed, so it never tested the work:"
+                f" {failure.evidence}. Install what {SCRIPT} needs in the image, or give it the"
+                f" network. {self._output}"
             )
+            if not failure.is_certain:
+                error.effect = Effect.FINAL
+            raise error
 
     def _succeeds(self, command: str) -> bool:
         done = self.container.exec_own(command, self.step.verifier.user, _PROBE_TIMEOUT_SEC)
