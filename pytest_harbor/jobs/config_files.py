@@ -44,12 +44,16 @@ class Entry(NamedTuple):
     def has_our_prefix(self) -> bool:
         return bool(_OUR_NAME.match(_normal(self.key)))
 
+    @property
+    def is_like_addopts(self) -> bool:
+        return bool(get_close_matches(_normal(self.key), ["addopts"], cutoff=0.8))
+
     def meant_as(self, settings: Collection[str]) -> str | None:
         """Return the one of `settings`, such as `harbor_gates`, that this is or resembles."""
         if self.key.isupper() and not self.is_for_pytest:
             return None  # It is an environment variable.
         key = _normal(self.key)
-        if get_close_matches(key, ["addopts"], cutoff=0.8):
+        if self.is_like_addopts:
             flags = map(_normal, re.findall(r"--harbor-[\w-]+|\bharbor_\w+(?==)", self.value))
             return next((flag for flag in flags if flag in settings), None)
         if _OUR_TABLE.fullmatch(_normal(self.table)):
@@ -91,6 +95,8 @@ class Keys:
 
     def _check_spelling(self, source: str, entry: Entry) -> None:
         meant = entry.meant_as(self.ours)
+        if meant and entry.is_like_addopts:
+            meant = "addopts"
         if (meant or entry.has_our_prefix) and entry.key not in self.declared:
             hint = f"Did you mean {meant}?" if meant else "--harbor-x-y is harbor_x_y."
             raise ConfigError(

@@ -49,7 +49,7 @@ class Selection:
     agents: Collection[str]
     #: The trials of the user's own tests, by node id.
     tests: dict[str, tuple[Task, Slot]] = field(default_factory=dict)
-    #: The folders of tasks that were not even loaded.
+    #: The folders of tasks that were left out other than by a selection such as `-k`.
     ignored: Sequence[str] = ()
     #: Whether trials were picked by their outcome in another run.
     biased: bool = False
@@ -102,13 +102,16 @@ def make_plan(selection: Selection, settings: Settings, job_name: str, job_id: s
     found, agents, counted = selection.found, selection.agents, selection.counted
     names = _distinct_names({file: task for file, (task, _) in found.items()})
     limits = {key: getattr(settings, key) for key in ("cpus", "memory", "timeout_multiplier")}
+    # A task that a hook or --deselect removed is missing, and no baseline gate excuses it.
+    ignored = set(selection.ignored)
+    dropped = [f for f in sorted(names.keys() - selection.tasks) if _folder(f) not in ignored]
     return Summary(
         job_name=job_name,
         job_id=job_id,
         started_at=now(),
         rule=pass_rule(settings),
         overrides={key: value for key, value in limits.items() if value != getattr(Settings, key)},
-        dropped_tasks=[names[file] for file in sorted(names.keys() - selection.tasks)]
+        dropped_tasks=[names[file] for file in dropped]
         + [name for name in sorted(counted) if not counted[name].is_selected],
         ignored_tasks=list(selection.ignored),
         dropped_agents=[name for name in settings.agents if names and name not in agents],
@@ -132,6 +135,10 @@ def make_plan(selection: Selection, settings: Settings, job_name: str, job_id: s
             for node_id, (task, slot) in selection.tests.items()
         ],
     )
+
+
+def _folder(node_id: str) -> str:
+    return os.path.dirname(node_id.partition("::")[0]) or "."
 
 
 def _distinct_names(tasks: dict[str, Task]) -> dict[str, str]:

@@ -15,7 +15,7 @@ import pytest
 
 from pytest_harbor.errors import ConfigError
 from pytest_harbor.jobs import harbor_config
-from pytest_harbor.plugin.shield import COLLECT_TASK, SealedFolder
+from pytest_harbor.plugin.shield import COLLECT_TASK, LEFT_OUT, SealedFolder
 from pytest_harbor.settings import Settings
 from pytest_harbor.tasks.datasets.sources import Dataset, Source, fetch
 from pytest_harbor.tasks.discovery import CONFIG_FILE
@@ -65,23 +65,27 @@ class Datasets:
         if not has_paths and (self.fetched or self._found["local"]):
             config.args[:] = []
         config.args += map(os.fsdecode, self._found["local"])
+        config.stash[LEFT_OUT] = [config.rootpath / os.fsdecode(p) for p in self._found["left_out"]]
         config.pluginmanager.register(self, "harbor-datasets")
 
     def _gather(self, datasets: list[Dataset]) -> dict[str, Any]:
         """Return the tasks' paths as bytes, since xdist cannot send a name that is not UTF-8."""
         local: list[bytes] = []
         fetched: dict[bytes, bytes] = {}
+        left_out: list[bytes] = []
         for dataset in datasets:
+            top = f"{FOLDER}/{dataset.label}/" if dataset.label else ""
+            left_out += (os.fsencode(top + name) for name in dataset.left_out)
             if dataset.label is None:
                 local += map(os.fsencode, dataset.tasks.values())
                 continue
             self._origins.append(dataset.origin)
             for name, folder in dataset.tasks.items():
-                place = posixpath.normpath(f"{FOLDER}/{dataset.label}/{name}")
+                place = posixpath.normpath(top + name)
                 path = os.fsencode(folder)
                 if fetched.setdefault(os.fsencode(place), path) != path:
                     raise ConfigError(f"two datasets have the task {place}; run them one at a time")
-        return {"local": local, "fetched": fetched}
+        return {"local": local, "fetched": fetched, "left_out": left_out}
 
     def pytest_report_header(self) -> list[str]:
         return [f"harbor: dataset {printable(origin)}" for origin in self._origins]

@@ -4,6 +4,7 @@ It also accounts for what collection leaves out: a test in a sealed folder is an
 that a run passes over is named with the verdict.
 """
 
+import glob
 import os
 import re
 from collections.abc import Generator, Iterable, Iterator, Sequence
@@ -23,6 +24,8 @@ class TaskCollection(Protocol):
 
 #: A run that has a use for tasks sets this to the function that makes their nodes.
 COLLECT_TASK = pytest.StashKey[TaskCollection]()
+#: The places of the tasks that the run's datasets pass over.
+LEFT_OUT = pytest.StashKey[list[Path]]()
 _OMISSIONS = pytest.StashKey["_Omissions"]()
 _SKIPPED_A_TASK = pytest.StashKey[bool]()
 
@@ -51,7 +54,8 @@ class SealedFolder(pytest.Directory):
                 yield from collect_task(self)
             else:
                 self.config.stash[_SKIPPED_A_TASK] = True
-        others = [path for extra in discovery.extras(self.path) for path in discovery.walk(extra)]
+        extras = discovery.extras(self.path, is_run=COLLECT_TASK in self.config.stash)
+        others = [path for extra in extras for path in discovery.walk(extra)]
         if omissions := self.config.stash.get(_OMISSIONS, None):
             omissions.add_tasks_among(others)
         if tests := list(filter(self._would_be_collected, others)):
@@ -151,7 +155,7 @@ class _Omissions:
 
     def __init__(self, session: pytest.Session) -> None:
         self._session = session
-        self._skipped: set[Path] = set()
+        self._skipped = {*session.config.stash.get(LEFT_OUT, ()), *_lost_testpaths(session.config)}
         #: The folders such as `build` that are entered only for the sake of their tasks.
         self._entered: set[Path] = set()
         #: The tasks' items that no plugin has reported as deselected.
@@ -231,6 +235,14 @@ class _Omissions:
         if _UNSAFE.search(str(item.path)):
             report.keywords = {_escaped(word): value for word, value in report.keywords.items()}
         return report
+
+
+def _lost_testpaths(config: pytest.Config) -> list[Path]:
+    """List the entries of `testpaths` that match nothing, which pytest drops without a word."""
+    if config.args_source != pytest.Config.ArgsSource.TESTPATHS or config.getoption("pyargs"):
+        return []
+    root, entries = config.rootpath, config.getini("testpaths")
+    return [root / each for each in entries if not glob.glob(each, root_dir=root, recursive=True)]
 
 
 def _from_rootdir(path: Path, config: pytest.Config) -> str:

@@ -60,7 +60,7 @@ def _coverage(card: Scorecard, scope: Scope) -> list[str]:
 def left_out(summary: Summary) -> list[str]:
     dropped = {
         "Tasks left out": summary.dropped_tasks,
-        "Tasks that pytest was told to ignore": summary.ignored_tasks,
+        "Task folders not collected": summary.ignored_tasks,
         "Agents left out": summary.dropped_agents,
     }
     return [f"{kind}: {listing(names, _NAMED)}." for kind, names in dropped.items() if names]

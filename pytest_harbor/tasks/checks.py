@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -11,9 +12,10 @@ from pytest_harbor.errors import TaskError
 from pytest_harbor.tasks import files, scripts, shell
 from pytest_harbor.tasks.build_context import BuildContext
 from pytest_harbor.tasks.discovery import CONFIG_FILE
+from pytest_harbor.tasks.dockerfile import instructions
 from pytest_harbor.tasks.layout import near_names
 from pytest_harbor.tasks.links import Links
-from pytest_harbor.tasks.problems import Problem, file_problem, problem_of
+from pytest_harbor.tasks.problems import INVALID_CONFIG, Problem, file_problem, problem_of
 from pytest_harbor.tasks.scripts import Upload
 from pytest_harbor.tasks.step import (
     COMPOSE_FILE,
@@ -27,6 +29,12 @@ from pytest_harbor.tasks.step import (
 TEST_SCRIPT = "test.sh"
 SOLVE_SCRIPT = "solve.sh"
 SETUP_SCRIPT = "setup.sh"
+
+_STEP_PARTS = {INSTRUCTION_FILE, "tests", "solution", "workdir"}
+#: A shell would expand these. Brackets are left out, since some frameworks name files with them.
+_UNEXPANDED = re.compile(r"[*?]|^~|\$\{?[A-Z]{2}")
+#: A compose file with one of these is an older format's, or the author's way to start the image.
+_OTHER_PURPOSE = re.compile(r"T_BENCH_|\benvironment\b(?![\"']?\s*:)")
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,8 @@ class FileChecks:
         per_step = (self._instruction, self._workdir)
         return self._collect(
             self._layout,
+            self._unlisted_steps,
+            self._misplaced_build_files,
             partial(self._definition, self.environment),
             *(partial(check, step) for step in self.steps for check in per_step),
         )
@@ -85,6 +95,35 @@ class FileChecks:
                 self.links.follow(folder)
             yield from near_names(self.path / "steps", *names, are_folders=True)
 
+    def _unlisted_steps(self) -> Iterator[Problem]:
+        listed = [step.folder for step in self.steps if step.folder.is_dir()]
+        for folder in sorted(self.path.glob("steps/[!.]*")):
+            is_step = folder.is_dir() and _STEP_PARTS & {*map(str.lower, os.listdir(folder))}
+            if is_step and not any(map(folder.samefile, listed)):
+                fix = f'Add [[steps]] with name = "{folder.name}", or move the folder out of steps/'
+                yield file_problem(folder, f"is a step that {CONFIG_FILE} does not list. {fix}")
+
+    def _misplaced_build_files(self) -> Iterator[Problem]:
+        """Report a compose file or Dockerfile beside `task.toml` that was meant to be used."""
+        folder, image = self.environment.folder, self.environment.table.docker_image
+        if (folder / COMPOSE_FILE).exists():
+            return
+        for name in sorted(os.listdir(self.path)):
+            is_meant = False
+            if re.fullmatch(r"(docker-)?compose\.ya?ml", name, re.IGNORECASE):
+                code = re.sub("#.*", "", files.read_script(self.path / name))
+                is_meant = "services" in code and not _OTHER_PURPOSE.search(code)
+            elif name.lower() == DOCKERFILE.lower() and not (folder / DOCKERFILE).exists():
+                # Unless it starts from the prebuilt image, it may be what that was made from.
+                lines = instructions(files.read_script(self.path / name))
+                is_meant = not image or any(k == "FROM" and image in v.split() for k, v in lines)
+            if is_meant:
+                wanted = DOCKERFILE if name.lower() == DOCKERFILE.lower() else COMPOSE_FILE
+                fix = ", and remove docker_image" if image and wanted == DOCKERFILE else ""
+                yield file_problem(
+                    self.path / name, f"is not read there; move it to environment/{wanted}{fix}"
+                )
+
     def _definition(self, definition: Definition) -> Iterator[Problem]:
         folder = definition.folder
         for path in (folder, folder / DOCKERFILE, folder / COMPOSE_FILE):
@@ -98,9 +137,9 @@ class FileChecks:
             fix = f"Add it, or set docker_image in {CONFIG_FILE}."
             yield file_problem(folder / DOCKERFILE, f"is missing. {fix}")
         yield from context.problems()
-        if self._checkout_witness:
-            used = context.used_files()
-            yield from self._line_endings(path for path in used if path != folder / TEST_SCRIPT)
+        used = context.used_files()
+        yield from scripts.placeholders(used)
+        yield from self._line_endings(path for path in used if path != folder / TEST_SCRIPT)
 
     def _instruction(self, step: Step) -> Iterator[Problem]:
         yield from near_names(step.folder, INSTRUCTION_FILE, "trajectory.json")
@@ -120,9 +159,18 @@ class FileChecks:
         yield from near_names(step.folder, folder.name)
         upload = Upload("", SETUP_SCRIPT, self.uploads([folder], for_agent=True))
         yield from near_names(folder, SETUP_SCRIPT, files.IGNORE_FILE)
+        if (beside := step.folder / SETUP_SCRIPT).is_file() and not upload.has_script:
+            yield file_problem(beside, f"is not read there; move it to workdir/{SETUP_SCRIPT}")
         yield from self._upload(upload)
 
     def _verifier(self, step: Step) -> Iterator[Problem]:
+        for artifact in step.artifacts if step.verifier.separate else ():
+            if _UNEXPANDED.search(artifact.source):
+                message = (
+                    f"the artifact {artifact.source} would never reach the verifier, since globs, ~"
+                    " and variables are not expanded. Write the full path of a file or folder"
+                )
+                yield Problem(self.path / CONFIG_FILE, message, INVALID_CONFIG, keys=("artifacts",))
         for level in dict.fromkeys([self.path, step.folder]):
             yield from near_names(level, "tests")
             self.links.follow(level / "tests")
@@ -171,6 +219,7 @@ class FileChecks:
             if scripts.has_crlf(upload.script) and not self._checkout_witness:
                 yield from scripts.crlf_problem(others, upload.script, fatal=True)
         yield from self._line_endings(others)
+        yield from scripts.placeholders(upload.sources.values())
 
     def _context_scripts(self, upload: Upload, step: Step) -> Iterator[Problem]:
         """Report a script of the image that lost its execute bit along with the one we start."""

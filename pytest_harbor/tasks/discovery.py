@@ -36,6 +36,7 @@ _HARBOR_KEYS = frozenset(
     | {"schema_version", "source", "steps", "task", "verifier", "version"}
 )
 _CONFIG_CHARACTERS_READ = 16_384
+_LONGEST_LINK = 256
 
 #: How many levels are searched in `node_modules` and behind a link, either of which can be vast.
 _SHALLOW_LEVELS = 2
@@ -65,14 +66,15 @@ def enclosing(path: Path) -> Path | None:
     return next(filter(is_task_or_job, (path, *path.parents)), None)
 
 
-def extras(folder: Path) -> list[Path]:
+def extras(folder: Path, *, is_run: bool = False) -> list[Path]:
     """Return what a task or job folder holds besides the places for a task's or an agent's code.
 
     Those places are trusted to hold no tests of the project only where `folder` is a task beyond
-    doubt, so that a mistake here can never hide a test.
+    doubt, so that a mistake here can never hide a test. Without a `task.toml` it may be a project,
+    unless it `is_run` as a task, which reports that the file is missing.
     """
     paths = _children(folder)
-    if _signs_of_a_task(folder) > 2:
+    if _signs_of_a_task(folder) > 2 and (is_run or CONFIG_FILE in _entries(folder)):
         return [path for path in paths if path.name.casefold() not in _TASK_FOLDERS]
     return [path for path in paths if not _is_trial(path)] if is_job(folder) else paths
 
@@ -94,16 +96,28 @@ def walk(path: Path, levels: float = float("inf")) -> Iterator[Path]:
 def is_out_of_reach(path: Path) -> bool:
     """Return whether `path` could hold tasks that cannot be seen.
 
-    That is an unreadable folder, a git submodule that is not checked out, or a broken link that
-    is not named like a file.
+    That is an unreadable folder, a git submodule that is not checked out, a link to a folder that
+    was checked out as text, or a broken link that is not named like a file.
     """
     if os.path.isdir(path):
         if not os.access(path, os.R_OK | os.X_OK):
             return True
         return not _entries(path) and _is_submodule(path)
+    if (target := link_in_text(path)) and os.path.isdir(target):
+        return any(map(is_task, walk(target, _SHALLOW_LEVELS)))
     if not os.path.islink(path) or os.path.exists(path) or path.name.startswith(".#"):
         return False
     return not path.suffix[1:].isalpha() or any(map(is_task, _children(path.parent)))
+
+
+def link_in_text(file: Path) -> Path | None:
+    """Return what `file` names, if it looks like a link that git wrote with `core.symlinks` off."""
+    if not os.path.isfile(file) or os.path.getsize(file) > _LONGEST_LINK:
+        return None
+    text = _start_of(file)
+    target = file.parent / text
+    is_path = text.isprintable() and text.strip("./") and not os.path.isabs(text)
+    return target if is_path and target != file and os.path.exists(target) else None
 
 
 def _signs_of_a_task(folder: Path) -> int:

@@ -1,9 +1,10 @@
 """Describes what is wrong with a task as data, for a run to raise and for lint to list."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_harbor.errors import TaskError
+from pytest_harbor.errors import Effect, TaskError
 
 INVALID_FILES = "invalid-task-files"
 INVALID_CONFIG = "invalid-task-config"
@@ -26,6 +27,8 @@ class Problem:
     fatal: bool = True
     #: Whether the file's name starts the sentence, as in "X is missing".
     file_is_subject: bool = False
+    #: Whether right work may fail for it. Then a pass still counts, and a miss is unscored.
+    may_cause_miss: bool = False
 
     def __str__(self) -> str:
         return encodable(f"{self.path}{' ' if self.file_is_subject else ': '}{self.message}")
@@ -36,6 +39,20 @@ def file_problem(
 ) -> Problem:
     """Return the problem that is stated by the file's name followed by `predicate`."""
     return Problem(path, predicate, rule, line, file_is_subject=True)
+
+
+def damaged_file(path: Path, predicate: str) -> Problem:
+    """Return the warning for a damaged file that the task may or may not depend on."""
+    return Problem(path, predicate, fatal=False, file_is_subject=True, may_cause_miss=True)
+
+
+def refuse_miss(problems: Iterable[Problem]) -> None:
+    """Raise if one of a task's problems could be why a trial has just missed."""
+    for problem in problems:
+        if problem.may_cause_miss:
+            error = TaskError(f"the trial missed, perhaps only because {problem}")
+            error.effect = Effect.FINAL  # Otherwise reuse would keep passes and retry misses.
+            raise error
 
 
 def file_error(path: Path, predicate: str) -> TaskError:

@@ -82,6 +82,8 @@ def _meant(key: UnknownKey, steps: tuple[Step, ...]) -> str | None:
         # The oracle is bound by the agent's settings, so these only repeat what is in force.
         repeats = table == ("solution",) and meant == _TIMEOUT and steps[0].agent_timeout_sec
         return None if repeats else meant
+    if table[-1:] == ("verifier",) and re.search("isolat|sandbox|separate", name) and key.value:
+        return None if all(step.verifier.separate for step in steps) else _MODE
     if str(key.value).lower() in ("separate", "no-network"):
         return _MODE if str(key.value).lower() == "separate" else _NETWORK
     if get_close_matches(name, ["artifacts"], cutoff=0.8):

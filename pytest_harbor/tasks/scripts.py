@@ -2,7 +2,7 @@
 
 Only the scripts that we start are repaired: `test.sh`, `solve.sh` and a step's `setup.sh`. Any
 other file may be a fixture, or the very thing that the agent has to mend, so it stays as it is.
-Where that would make right work fail, the task is refused.
+Where that would make right work fail, the task is refused. Where it only might, a miss is unscored.
 """
 
 import codecs
@@ -10,11 +10,12 @@ import posixpath
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from pytest_harbor import limits
 from pytest_harbor.tasks import files, shell
-from pytest_harbor.tasks.problems import Problem, file_problem
+from pytest_harbor.tasks.discovery import link_in_text
+from pytest_harbor.tasks.problems import Problem, damaged_file, file_problem
 
 _SHELLS = ("bash", "sh", "dash", "source", ".")
 _OWN_FOLDER = re.compile(r"\$\((cd )?(\$\()?(dirname|realpath) .*\)|\$\{(0|BASH_SOURCE\S*)%/\*\}")
@@ -28,6 +29,8 @@ _INDIFFERENT = re.compile(
     r"\.(docker|git|harbor)ignore|\.gitattributes|README(\.md)?|requirements[\w-]*\.txt"
     r"|docker-compose\.yaml|test_\w+\.py|\w+_test\.py|conftest\.py"
 )
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+_LFS_POINTER_BYTES = 1024
 _LF_FIX = (
     "convert it to LF (in git: `* text=auto eol=lf` in .gitattributes, then check the task out"
     " again)"
@@ -84,7 +87,24 @@ def crlf_problem(candidates: Iterable[Path], witness: Path, *, fatal: bool) -> I
             f" in which right work can fail, and we change no such file; {_LF_FIX}. If its CRLF is"
             f" meant, save {witness.name} with LF."
         )
-        yield Problem(found[0], message, fatal=fatal, file_is_subject=True)
+        yield (file_problem if fatal else damaged_file)(found[0], message)
+
+
+def placeholders(paths: Iterable[Path]) -> Iterator[Problem]:
+    """Report the files that a checkout left in place of a link or of a file in Git LFS."""
+    for path in paths:
+        if not path.is_file() or path.stat().st_size > _LFS_POINTER_BYTES:
+            continue
+        if _start(path).startswith(_LFS_POINTER):
+            yield damaged_file(path, "is a Git LFS pointer, not the file; run `git lfs pull`")
+        elif (target := link_in_text(path)) and (
+            ".." in target.parts or target.suffix == path.suffix
+        ):
+            yield damaged_file(
+                path,
+                "holds only a path, as a link does that git wrote as text; check the task out again"
+                " with `git -c core.symlinks=true`. If the text is meant, end it with a newline.",
+            )
 
 
 def may_set_mode(code: str, script: Path) -> bool:
@@ -133,6 +153,9 @@ def calls(commands: Iterable[shell.Command], own_folder: str) -> Iterator[Call]:
             if assignment := re.fullmatch(r"(\w+)=(.*)", word):
                 # `A=$A$A` doubles with each line, and no path is longer than this.
                 values[assignment[1]] = expand(assignment[2])[:4096]
+        if command.is_nested and command.words[1:2] == ["in"]:  # It is the head of a `for`.
+            values[command.words[0]] = next((expand(w) for w in command.words if "*" in w), "$")
+            continue
         program, *rest = map(expand, command.arguments)
         operand = next((word for word in rest if not word.startswith("-")), "")
         if program == "cd":
@@ -182,6 +205,8 @@ class Upload:
             code += f"\n{text}"
             for call in self._calls(runner, text):
                 name = call.path.removeprefix(f"{self.target}/") if self.target else call.path
+                if "*" in name:
+                    yield from self._glob_problems(call, runner, code)
                 if name not in self.sources or not self.sources[name].is_file():
                     continue
                 problem = unrunnable(self.sources[name], runner, code, directly=call.is_direct)
@@ -190,6 +215,15 @@ class Upload:
                 if name not in seen and (name.endswith(".sh") or not call.is_direct):
                     seen.add(name)
                     pending.append(name)
+
+    def _glob_problems(self, call: Call, runner: str, code: str) -> Iterator[Problem]:
+        """Report the scripts that a loop would fail to run, unless it passes over them."""
+        direct = call.is_direct and not re.search(r"(\[|\btest) (! )?-x ", code)
+        for name, path in self.sources.items():
+            if name != self.entry and PurePosixPath(self.target, name).match(call.path):
+                problem = is_script(path) and unrunnable(path, runner, code, directly=direct)
+                if problem:
+                    yield damaged_file(path, problem.message)
 
     def _calls(self, runner: str, text: str) -> Iterator[Call]:
         found: Iterator[Call]

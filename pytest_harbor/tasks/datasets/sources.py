@@ -5,15 +5,16 @@ import os
 import posixpath
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_harbor.errors import ConfigError
 from pytest_harbor.paths import resolves_inside
 from pytest_harbor.tasks.datasets import checkouts, registry
 from pytest_harbor.tasks.datasets.checkouts import repository_name, without_credentials
-from pytest_harbor.tasks.discovery import is_task
+from pytest_harbor.tasks.discovery import is_out_of_reach, is_task, walk
+from pytest_harbor.tasks.links import real
 from pytest_harbor.tasks.task import Task
 
 # An @ before the host belongs to the URL. The one after it starts the ref.
@@ -58,6 +59,8 @@ class Dataset:
     origin: str
     #: The tasks are keyed by their path within the dataset.
     tasks: dict[str, Path]
+    #: The paths of tasks that are passed over, as in a hidden folder, and of broken links.
+    left_out: Sequence[str] = ()
 
 
 def fetch(source: Source, base: Path) -> Dataset:
@@ -71,7 +74,7 @@ def fetch(source: Source, base: Path) -> Dataset:
         if not folder.is_dir():
             raise ConfigError(f"the dataset {folder} is not a folder")
         tasks = {str(task): task for task in _tasks_in(folder, follow_links=True)}
-        found = Dataset(None, str(folder), tasks)
+        found = Dataset(None, str(folder), tasks, [*map(str, _passed_over(folder, tasks.values()))])
     only = _matches(found, source.only)
     for pattern, matched in only.items():
         if not matched:
@@ -82,7 +85,7 @@ def fetch(source: Source, base: Path) -> Dataset:
     if not kept:
         filtered = " that its filters let through" if found.tasks else ""
         raise ConfigError(f"the dataset {found.origin} has no task{filtered}")
-    return Dataset(found.label, found.origin, dict(kept[: source.limit]))
+    return replace(found, tasks=dict(kept[: source.limit]))
 
 
 def _matches(dataset: Dataset, patterns: Sequence[str]) -> dict[str, list[str]]:
@@ -113,9 +116,14 @@ def _cloned(url: str, source: Source) -> Dataset:
             f"in the dataset {origin}, {gap.relative_to(root)} is a link to a folder or a"
             " submodule, whose tasks would be missed. Clone it and give pytest the folder."
         )
-    # Named from the repository's top, so that a task's id does not depend on the path given.
-    tasks = {posixpath.relpath(task, root).removeprefix("tasks/"): task for task in _tasks_in(top)}
-    return Dataset(repository_name(url), origin, tasks)
+
+    def key(task: Path) -> str:
+        # Named from the repository's top, so that a task's id does not depend on the path given.
+        return posixpath.relpath(task, root).removeprefix("tasks/")
+
+    tasks = {key(task): task for task in _tasks_in(top)}
+    left_out = [*map(key, _passed_over(top, tasks.values()))]
+    return Dataset(repository_name(url), origin, tasks, left_out)
 
 
 def _listed(name: str, source: Source, base: Path) -> Dataset:
@@ -164,6 +172,13 @@ def _tasks_in(folder: Path, *, follow_links: bool = False) -> Iterator[Path]:
         for child in sorted(folder.iterdir()):
             if not (child.name.startswith(".") or (child.is_symlink() and not follow_links)):
                 yield from _tasks_in(child, follow_links=follow_links and not child.is_symlink())
+
+
+def _passed_over(folder: Path, taken: Iterable[Path]) -> list[Path]:
+    """List the tasks below `folder` that are not taken, and the places that could hide some."""
+    found = set(map(real, taken))
+    paths = (path for path in walk(folder) if is_task(path) or is_out_of_reach(path))
+    return [path for path in paths if real(path) not in found]
 
 
 def _gaps_in(folder: Path) -> Iterator[Path]:

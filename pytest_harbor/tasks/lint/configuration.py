@@ -50,6 +50,12 @@ def _isolation(task: Task, step: Step) -> Iterator[Problem]:
 
 
 def _artifacts(task: Task, step: Step) -> Iterator[Problem]:
+    if step.verifier.separate and not (step.artifacts or step.collect or _uses_default(step)):
+        message = (
+            "the separate verifier gets only /logs/artifacts, which the instruction does not name;"
+            " list the agent's work in `artifacts`, above the first table"
+        )
+        yield _warning(task, "verifier.environment_mode", "missing-artifacts", message)
     for first, second in combinations(step.artifacts, 2):
         if _overlap(_stored_at(first), _stored_at(second)):
             message = (
@@ -64,6 +70,10 @@ def _artifacts(task: Task, step: Step) -> Iterator[Problem]:
                 " container; have the agent write somewhere else"
             )
             yield _warning(task, "artifacts", "artifact-log-overlap", message)
+
+
+def _uses_default(step: Step) -> bool:
+    return "/logs/artifacts" in step.instruction
 
 
 def _stored_at(artifact: Artifact) -> str:

@@ -14,12 +14,17 @@ from pytest_harbor.tasks import files
 from pytest_harbor.tasks.checks import SOLVE_SCRIPT, TEST_SCRIPT
 from pytest_harbor.tasks.problems import Problem
 from pytest_harbor.tasks.shell import Command, install_commands, parse
-from pytest_harbor.tasks.step import Step
+from pytest_harbor.tasks.step import DOCKERFILE, Step
 from pytest_harbor.tasks.task import Task
 
 _PINNED = re.compile(r"==[^*]+$|@\d[\w.]*$|@[0-9a-f]{40}|#sha256=|\$|\.(whl|gz|zip)$")
 _NAMES_REWARD = re.compile(r"(?im)^(?![ \t]*#).*(?<![a-z])reward(kit)?(?![a-z])")
 _RUNS_PYTEST = re.compile(r"(python[\d.]* -m |uvx? (.* )?)?pytest( |$)(?!.*--version)")
+#: For each command that installs a project: its manifest, and what shows that it has dependencies.
+_MANIFESTS = {
+    "uv run": ("pyproject.toml", r"(?m)^dependencies\s*=\s*\[\s*[\"']"),
+    "npm ci": ("package-lock.json", r'"resolved":\s*"http'),
+}
 #: These programs write no reward unless a file of the task tells them to.
 _ORDINARY = re.compile(
     r"|\[\[?|:|apt(-get)?|cat|cd|cmp|curl|diff|echo|exit|export|false|grep|ls|mkdir|pip3?|printf"
@@ -58,12 +63,29 @@ def unpinned(path: Path, commands: Iterable[Command]) -> Iterator[Problem]:
 def installs_offline(task: Task, step: Step) -> Iterator[Problem]:
     """Report each install in the `test.sh` of a step whose verifier has no network."""
     if path := _test_script(step):
-        for command in install_commands(_read(task, path)):
+        text = _read(task, path)
+        for command in (*install_commands(text), *_own_project_installs(task, step, text)):
             message = (
                 f"the verifier has no network, so `{command.call[0]}` can fetch nothing here;"
                 " install it in the image, or give [verifier] a network_mode of its own"
             )
             yield Problem(path, message, "verifier-install-without-network", command.line)
+
+
+def _own_project_installs(task: Task, step: Step, text: str) -> Iterator[Command]:
+    """Yield each `uv run` or `npm ci` that needs packages which the image cannot have cached."""
+    folder = task.environment.folder
+    image = files.read_script(folder / DOCKERFILE)
+    if step.verifier.separate or task.config.environment.docker_image or "cache" in text.lower():
+        return
+    for command in parse(text) if re.search(r"(?m)^cd /tests/?\s*($|;|&&)", text) else ():
+        manifest, needs = _MANIFESTS.get(" ".join(command.call[:2]), ("", ""))
+        tool_is_unused = not re.search(rf"\b{command.call[0]} +[a-z]", image) if manifest else False
+        has_options = any(word.startswith("-") for word in command.call[2:3])
+        if tool_is_unused and not (has_options or command.is_nested or command.after == "||"):
+            texts = (_read(task, tests / manifest) for tests in step.verifier.tests)
+            if any(re.search(needs, each) for each in texts):
+                yield command
 
 
 def _test_script(step: Step) -> Path | None:

@@ -29,6 +29,7 @@ DEFAULT_RULES = frozenset(
         "invalid-task-config",
         "invalid-task-files",
         "mcp-unknown-service",
+        "missing-artifacts",
         "missing-reward",
         "missing-skill-file",
         "overlapping-artifacts",

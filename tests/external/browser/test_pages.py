@@ -105,7 +105,7 @@ def test_a_trial_says_how_it_was_verified_why_it_ran_again_and_why_it_has_no_sco
     trial = using(5) | {"verification": "separate", "rerun_because": "prompt.md changed"}
     summary = job({"alpha": [trial]}, ignored_tasks=["tasks/slow"])
     page.goto(report(record(tmp_path / "job", summary), summary).as_uri())
-    shows(page.locator("main"), "told to ignore: tasks/slow", "Ran 1 trial again (alpha)")
+    shows(page.locator("main"), "not collected: tasks/slow", "Ran 1 trial again (alpha)")
     page.get_by_label("alpha, agent #1").click()
     shows(page.locator("dialog"), "verificationseparate", "Not reused: prompt.md changed")
     shows(page.locator("dialog"), "No score: the score 5 is outside the range 0..1")

@@ -101,6 +101,39 @@ def test_each_task_is_run_or_named(project):
     assert ignored == [f"tasks/{place}" for place in named]
 
 
+def test_a_misspelt_testpath_and_a_link_saved_as_text_are_named(project):
+    project.task("good")
+    project.task("lost", folder="more")
+    project.write("tasks/lost", "../more/lost")
+    project.write("conftest.py", PRINT_IGNORED)
+
+    run = project.run(*LIST, "-o", "testpaths=task? mroe")
+
+    assert items(run) == ["tasks/good"]
+    assert json.loads((project.path / "ignored.json").read_text()) == ["mroe", "tasks/lost"]
+
+
+def test_what_a_job_files_dataset_passes_over_is_named(project):
+    project.task("good")
+    project.task("a", folder="tasks/.hidden")
+    (project.path / "tasks/broken").symlink_to("../gone")
+    project.write("job.yaml", "datasets: [{path: tasks}]")
+    project.write("conftest.py", PRINT_IGNORED)
+
+    run = project.run(*LIST, "--harbor-config=job.yaml")
+
+    assert items(run) == ["tasks/good"]
+    ignored = json.loads((project.path / "ignored.json").read_text())
+    assert ignored == ["tasks/.hidden/a", "tasks/broken"]
+
+
+def test_a_root_that_looks_like_a_task_hides_no_test(project):
+    for name in ("instruction.md", "environment/Dockerfile", "tests/test.sh", "tests/test_a.py"):
+        project.write(name, TEST)
+
+    project.pytest().stdout.fnmatch_lines(["tests/test_a.py looks like a test, *"])
+
+
 def test_a_folder_name_is_no_workflow_command(project):
     project.task("a\n::error::##[b")
 

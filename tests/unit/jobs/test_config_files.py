@@ -52,7 +52,7 @@ def test_a_misspelt_gate_is_refused(tmp_path, key):
     ],
 )
 def test_a_misplaced_setting_is_refused(tmp_path, name, text):
-    with pytest.raises(ConfigError, match=rf"{name}: .*(Write|mean) harbor_"):
+    with pytest.raises(ConfigError, match=rf"{name}: .*(Write|mean) (harbor_|addopts)"):
         check(tmp_path / name, text)
 
 
@@ -86,3 +86,8 @@ def test_a_gate_that_lacks_any_one_character_is_recognised(name, data):
     meant = Entry("pytest", name[:at] + name[at + 1 :], "1").meant_as(OURS)
 
     assert name.startswith(meant)
+
+
+def test_a_misspelt_addopts_is_told_its_name(tmp_path):
+    with pytest.raises(ConfigError, match="Did you mean addopts"):
+        check(tmp_path / "pyproject.toml", f"{TABLE}addopt = '--harbor-gate=mean>=1'")

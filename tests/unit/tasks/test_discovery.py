@@ -79,7 +79,8 @@ def test_a_job_has_trials_or_our_mark(tmp_path, names, expected):
 @pytest.mark.parametrize(
     ("names", "expected"),
     [
-        (f"{PARTS} checks/test_own.py", ["checks", "instruction.md"]),
+        (f"task.toml {PARTS} checks/test_own.py", ["checks", "instruction.md", "task.toml"]),
+        (PARTS, ["environment", "instruction.md", "solution", "tests"]),
         ("instruction.md tests/test.sh", ["instruction.md", "tests"]),
         (f"{JOB} a__abcdefg/trial.log own/test_own.py", ["config.json", "job.log", "own"]),
     ],

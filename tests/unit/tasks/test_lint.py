@@ -45,6 +45,11 @@ SKILLS = {
     TOML: QUIET + '[environment]\nskills_dir = "/skills"\n',
     DOCKERFILE: dockerfile("COPY skills/ /skills/"),
 }
+OWN_PROJECT = {
+    TOML: QUIET + OFFLINE,
+    "tests/pyproject.toml": '[project]\ndependencies = ["pytest"]\n',
+    "tests/package-lock.json": '{"resolved": "https://example.com/a.tgz"}',
+}
 OPT_IN = QUIET + 'extend-select = ["{}"]\n'
 
 # fmt: off
@@ -90,6 +95,11 @@ FAULTS = [
     ("verifier-install-without-network", f"{TEST}:2", FAILS,
      script("pip install -r /tests/r.txt", ONE)
      | {TOML: QUIET + '[verifier]\nnetwork_mode = "no-network"'}),
+    ("verifier-install-without-network", f"{TEST}:3", FAILS,
+     OWN_PROJECT | script("cd /tests", "uv run pytest", ONE)),
+    ("verifier-install-without-network", f"{TEST}:2", FAILS,
+     OWN_PROJECT | script("cd /tests && npm ci", ONE)),
+    ("missing-artifacts", "task.toml:2", WARNS, {TOML: SEPARATE}),
     ("damaged-script", "tests/data/a.sh:1", WARNS, {"tests/data/a.sh": "true\r\n"}),
     ("compose-host-access", f"{COMPOSE}:3", FAILS, service("network_mode: host")),
     ("compose-host-access", f"{COMPOSE}:3", FAILS, service("build: {dockerfile: ../../D}")),
@@ -113,7 +123,11 @@ FAULTS = [
 ]
 SOUND = [
     {},
-    {TOML: SEPARATE},
+    {TOML: 'artifacts = ["/app/[id].js"]\n' + SEPARATE},
+    {TOML: SEPARATE, "instruction.md": "Write /logs/artifacts/a."},
+    OWN_PROJECT | script("cd /app", "npm ci", ONE),
+    OWN_PROJECT | script("cd /tests", "uv run --no-sync pytest", ONE),
+    OWN_PROJECT | script("cd /tests", "npm ci", ONE) | {DOCKERFILE: dockerfile("RUN npm ci")},
     # Whether these leave a reward depends on the image or on the flow, which the audit tries.
     script("grade-it"),
     script("python3 /opt/grade.py"),

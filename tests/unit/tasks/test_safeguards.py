@@ -19,6 +19,8 @@ def load(folder, toml):
         ('[verifier]\nenviroment_mode = "separate"', "environment_mode"),
         ('[verifier]\nenvironmentMode = "separate"', "environment_mode"),
         ('[verifier]\nmode = "separate"', "environment_mode"),
+        ("[verifier]\nisolated = true", "environment_mode"),
+        ("[verifier]\nseparate_container = true", "environment_mode"),
         ('[agent]\nenvironment_mode = "separate"', "environment_mode"),
         ('[metadata]\nenvironment_mode = "separate"', "environment_mode"),
         ('[verifier.enviroment]\ndocker_image = "a"', "a table"),

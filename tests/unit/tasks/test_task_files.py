@@ -254,3 +254,41 @@ def test_only_the_script_that_we_start_is_repaired_and_that_is_logged(tmp_path):
 def test_any_line_ending_gives_the_same_script(lines, end):
     saved = "\ufeff" + "".join(line + end for line in lines)
     assert scripts.repair(saved.encode()).decode().split("\n") == [*lines, ""]
+
+
+SERVICES = "services: {main: {environment: {A: b}}}\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (STEP | {"steps/two/instruction.md": "Go."}, "steps/two is a step that task.toml does not"),
+        ({"steps/one/tests/test.sh": ":"}, "steps/one is a step that task.toml does not list"),
+        (STEP | {"steps/one/setup.sh": ":"}, "move it to workdir/setup.sh"),
+        ({"compose.yml": SERVICES}, "move it to environment/docker-compose.yaml"),
+        ({DOCKERFILE: None, "Dockerfile": "FROM a"}, "move it to environment/Dockerfile"),
+        (PREBUILT | {"Dockerfile": dockerfile("RUN :")}, "and remove docker_image"),
+        *[
+            ({TOML: f'artifacts = ["{source}"]\n{SEPARATE[TOML]}'}, "are not expanded")
+            for source in ("/app/*.txt", "~/out.txt", "$HOME/out.txt")
+        ],
+    ],
+)
+def test_what_a_run_would_pass_over_is_refused(tmp_path, files, message):
+    assert message in refusal(load(tmp_path, files))
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        STEP | {"steps/shared/lib.sh": ":\n", "steps/.old/instruction.md": "Go."},
+        STEP | {"steps/one/setup.sh": ":\n", "steps/one/workdir/setup.sh": ":\n"},
+        {"docker-compose.yaml": "services: {dev: {build: ./environment}}"},
+        {"docker-compose.yaml": "services: {client: {image: $T_BENCH_IMAGE}}"},
+        {"Dockerfile": "FROM a"},
+        PREBUILT | {"Dockerfile": "FROM what-the-image-was-made-from"},
+        {TOML: 'artifacts = ["/app/*.log"]'},
+    ],
+)
+def test_a_spare_file_that_changes_no_score_is_not_refused(tmp_path, files):
+    assert refusal(load(tmp_path, files)) is None
