@@ -9,7 +9,13 @@ from pytest_harbor.environments.base import AGENT_LOGS, TESTS, VERIFIER_LOGS, En
 from pytest_harbor.environments.changes import is_within
 from pytest_harbor.environments.container import Container
 from pytest_harbor.environments.tracking import ListingTracker, Tracker
-from pytest_harbor.errors import CannotRunError, ContainerDiedError, DisputedError, TrialError
+from pytest_harbor.errors import (
+    CannotRunError,
+    ContainerDiedError,
+    DisputedError,
+    EngineError,
+    TrialError,
+)
 from pytest_harbor.results.changes import CHANGES_FILE
 from pytest_harbor.tasks.step import Step
 from pytest_harbor.verification.diffs import describe
@@ -44,12 +50,15 @@ class Verification:
         self._tracker: Tracker | None = None
         self._agents_paths: set[str] = set()
         self._was_quiet = False
+        self._uses_own_tools = False
 
     def watch(self, environment: Environment, start_fresh: Callable[[], Container]) -> None:
         """Call this before each of the agent's turns. What is there by then is the task's own."""
         with self._unless_blind():
             if self._tracker is None:
-                self._tracker = environment.tracker() or ListingTracker(environment, start_fresh)
+                outside = environment.tracker()
+                self._uses_own_tools = outside is None
+                self._tracker = outside or ListingTracker(environment, start_fresh)
             elif self._was_quiet:  # Otherwise the agent may have had a hand in it.
                 with self._tracker.look() as changes:
                     others = changes.keys() - self._agents_paths
@@ -148,8 +157,8 @@ class Verification:
         """Go on without a view of the container, where only its own tools could give one."""
         try:
             yield
-        except (CannotRunError, ContainerDiedError) as error:
-            if self._tracker and not isinstance(self._tracker, ListingTracker):
+        except (CannotRunError, ContainerDiedError, EngineError) as error:
+            if not self._uses_own_tools:
                 raise
             self.trial.log(f"what the agent changed is unknown: {error}")
 

@@ -11,8 +11,8 @@ import stat
 import tarfile
 import uuid
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -39,7 +39,7 @@ from pytest_harbor.environments.docker.resources import Resources
 from pytest_harbor.environments.docker.snapshot import IDLE, DockerSnapshot, MountArchives
 from pytest_harbor.environments.engine.client import engine_faults
 from pytest_harbor.environments.tracking import Change, Changes, Snapshot, Tracker
-from pytest_harbor.errors import CannotRunError, ContainerDiedError, DownloadLimitError, EngineError
+from pytest_harbor.errors import CannotRunError, ContainerDiedError, DownloadLimitError
 
 #: Past these, listing a tree is quicker than receiving it.
 _STREAM_BYTES = 64 * limits.MIB
@@ -55,44 +55,45 @@ _ROOT_FOLDER = File(stat.S_IFDIR | 0o755)
 _SLEEP = "sleep infinity"
 
 
-class _TooLargeError(Exception):
-    pass
-
-
 class Disk:
     """Reads a container's files through the engine alone, even if it is paused or never started."""
 
     def __init__(self, container: DockerContainer) -> None:
         self.container = container
 
-    def walk(self, path: str) -> Generator[tuple[str, File, IO[bytes] | None], None, None]:
-        """Yield `path` and all below it, or nothing if it is not there."""
-        try:
-            with self.container.archive_from_engine(path) as archive:
-                yield from unpacked(archive, path)
-        except FileNotFoundError:
-            return
-        except tarfile.TarError as error:
-            raise EngineError(f"the copy of {path} broke off: {error}") from None
+    @contextmanager
+    def walk(self, path: str) -> Iterator[Iterator[tuple[str, File, IO[bytes] | None]]]:
+        """Give `path` and all below it, or nothing if it is not there."""
+        with ExitStack() as stack:
+            try:
+                archive = stack.enter_context(self.container.archive_from_engine(path))
+            except FileNotFoundError:
+                archive = None
+            yield unpacked(archive, path) if archive else iter(())
 
     def file(self, path: str, most: int = _SMALL) -> File | None:
         """Return one file, with its content if that is at most `most` bytes."""
-        with closing(self.walk(path)) as files:
-            for _, file, content in files:
-                return file.holding(content.read()) if content and file.size <= most else file
-        return None
+        file = None
+        with suppress(tarfile.TarError), self.walk(path) as files:
+            _, file, content = next(files, (path, None, None))
+            if file and content and file.size <= most:
+                file = file.holding(content.read())
+        return file
 
     def tree(
         self, path: str, room: float = _STREAM_BYTES, most: float = _STREAM_FILES
-    ) -> dict[str, File]:
+    ) -> dict[str, File] | None:
+        """Return all below `path` with its content, or None if that is too much or changes."""
         found: dict[str, File] = {}
-        with closing(self.walk(path)) as files:
+        # An archive breaks off where a running process cuts a file short.
+        with suppress(tarfile.TarError), self.walk(path) as files:
             for name, file, content in files:
                 room -= file.size if content else 0
                 if room < 0 or len(found) > most:
-                    raise _TooLargeError
+                    return None
                 found[name] = file.holding(content.read()) if content else file
-        return found
+            return found
+        return None
 
     def files(self, paths: Iterable[str], most: int = MOST_BYTES) -> dict[str, File | None]:
         wanted = sorted(paths)
@@ -101,8 +102,7 @@ class Disk:
         for folder in sorted(crowds):
             is_done = any(each in found for each in (folder, *ancestors(folder)))
             if crowds[folder] >= _WHOLE_FOLDER_FROM and folder != "/" and not is_done:
-                with suppress(_TooLargeError):
-                    found |= self.tree(folder, MOST_BYTES)
+                found |= self.tree(folder, MOST_BYTES) or {}
         # The archive holds a file's bytes only under the first of its names.
         found = {path: file for path, file in found.items() if file and not file.is_unread}
         return {path: found.get(path) or self.file(path, most) for path in wanted}
@@ -112,7 +112,7 @@ class Disk:
         found: dict[str, File] = {}
         for folder, group in groupby(sorted(paths, key=posixpath.dirname), posixpath.dirname):
             wanted = set(group) - found.keys()
-            with closing(self.walk(folder)) as files:
+            with suppress(tarfile.TarError), self.walk(folder) as files:
                 while wanted and (each := next(files, None)):
                     if each[0] in wanted:
                         found[each[0]] = each[1]
@@ -195,9 +195,9 @@ class LayerTracker(Tracker):
     def read_originals(self, paths: Iterable[str], *, whole: bool = False) -> Files:
         found = {path: self.original(path) for path in paths}
         for folder in [path for path, file in found.items() if whole and _is_folder(file)]:
-            below = {*self._image.tree(folder, math.inf, math.inf).items(), *self._before.items()}
-            self._in_image |= {path: file for path, file in below if path not in self._before}
-            found |= {path: self.original(path) for path, _ in below if is_within(path, folder)}
+            self._in_image |= self._image.tree(folder, math.inf, math.inf) or {}
+            below = [*self._in_image, *self._before]
+            found |= {path: self.original(path) for path in below if is_within(path, folder)}
         unread = (path for path in smallest(found, MOST_BYTES) if path not in self._before)
         return found | self._image.files(unread)
 
@@ -277,10 +277,9 @@ class LayerTracker(Tracker):
         }
 
     def _read_layer(self, layer: str) -> dict[str, File | None] | None:
-        try:
-            tree = self._image.tree(layer)
+        if tree := self._image.tree(layer):
             files = {path.removeprefix(layer) or "/": file for path, file in tree.items()}
-        except _TooLargeError:
+        else:
             try:
                 with engine_faults():
                     self._api.start(self._image.container.name)
@@ -312,7 +311,7 @@ class LayerTracker(Tracker):
         return False
 
     def _unwritten_file(self, folder: str, written: Files) -> str | None:
-        with closing(self._image.walk(folder)) as files:
+        with self._image.walk(folder) as files:
             for path, _, _ in files:
                 if path not in written and _is_folder(written.get(posixpath.dirname(path))):
                     return path
@@ -333,8 +332,7 @@ class LayerTracker(Tracker):
             if kind == _REMOVED:
                 found[path] = None
             elif path not in found and kind == _ADDED:
-                with suppress(_TooLargeError):
-                    found |= self._disk.tree(path, MOST_BYTES, math.inf)
+                found |= self._disk.tree(path, MOST_BYTES, math.inf) or {}
             if path not in found:
                 found[path] = self._disk.file(path)
         if self._container.engine.is_podman:
