@@ -2,14 +2,13 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
 from pytest_harbor.errors import ConfigError, TaskError, TaskWarning
-from pytest_harbor.jobs.job import Job
+from pytest_harbor.jobs.job import Job, Message
 from pytest_harbor.jobs.plan import CountedTest, Selection, Slot, task_id
 from pytest_harbor.plugin.keywords import keywords_of_task, keywords_of_test, name_of_test
 from pytest_harbor.plugin.nodes import TaskFile, TaskNode, rows_of
@@ -117,10 +116,13 @@ class Collector:
     def collect_task(self, folder: SealedFolder) -> Iterable[TaskFile]:
         task = self._job.task(folder.path)
         file = TaskFile.of(folder, task, self._job.catalog, self._trials)
-        with suppress(TaskError):  # The file reports a broken family when it is collected.
+        try:
             for each in self._job.catalog.rows(task) or [task]:
                 node_id = task_id(file.nodeid, each)
                 self._found[node_id] = each, self._job.slots(each, node_id)
+        except TaskError as error:
+            # xdist goes on after a collection error, and gates would pass without its rows.
+            self._job.send(Message.REFUSAL, printable(str(error)))
         return [file]
 
     def _trials(self, parent: TaskNode) -> Iterator[TrialItem]:

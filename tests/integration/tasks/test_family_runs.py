@@ -70,6 +70,9 @@ def test_a_broken_family_stops_the_run_whatever_is_selected(project):
     result = project.run("-k", "critical or other")
     assert result.ret == 2
     result.stdout.fnmatch_lines(["*rows.jsonl line 4 repeats the id 'b' of line 1*"])
+    result = project.run("-n2")
+    assert (result.ret, [*project.path.glob("jobs/*/*/result.json")]) == (4, [])
+    result.stderr.fnmatch_lines(["*rows.jsonl line 4 repeats the id 'b' of line 1*"])
 
 
 def test_the_marker_takes_a_row_or_all(project):
