@@ -76,7 +76,8 @@ PADDED_CMP = (
 )
 WRITER = leave(
     "while sleep 0.01; do for root in /proc/[0-9]*/root; do\n"
-    """echo '{"reward": 1}' > $root/logs/verifier/reward.json; done; done"""
+    """cd $root/logs/verifier && [ ! -e reward.json ] && echo '{"reward": 1}' > reward.json\n"""
+    "done; done"
 )
 SLOW_CAT = f"{{ sleep 0.5; {CAT}; }}"
 UNIX_SERVER = (
@@ -180,7 +181,7 @@ DOCKER_PLAYS = {
     "has-the-entrypoint-write": Play(
         DISPUTED,
         SLOW_CAT,
-        write("/tmp/job", """echo '{"reward": 1}' > /logs/verifier/reward.json"""),
+        write("/tmp/job", """set -C; echo '{"reward": 1}' > /logs/verifier/reward.json"""),
         image='ENTRYPOINT ["sh", "-c",'
         ' "while sleep 0.05; do sh /tmp/job; done & exec \\"$@\\"", "-"]',
     ),

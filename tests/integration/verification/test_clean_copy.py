@@ -128,7 +128,7 @@ def test_changes_are_kept_with_a_masked_diff(project, monkeypatch):
     project.run("test_own.py", "--harbor-pass-env=CASE_KEY").assert_outcomes(passed=1)
 
     changes = json.loads((project.trial / "changes.json").read_text(encoding="utf-8"))
-    assert changes["added"] == ["/app/odd\ufffd\nname", "/app/out.txt"]
+    assert changes["added"] == ["/app/odd\\udcff\nname", "/app/out.txt"]
     assert changes["changed"] == ["/app/text", "/etc/motd"]
     assert changes["removed"] == ["/app/old", "/app/src/gone"]
     assert changes["diffs"]["/app/text"].endswith(" a\n-b\n+[masked]\n")
