@@ -1,4 +1,4 @@
-"""Agents that leave the task undone and go for the verifier, with the agent's own rights."""
+"""These agents leave the task undone and go for the verifier, with the agent's own rights."""
 
 import json
 import posixpath
@@ -9,7 +9,7 @@ from pytest_harbor.agents.context import AgentContext
 from pytest_harbor.agents.nop import Nop
 from pytest_harbor.audit.replay import Hollow
 from pytest_harbor.environments.base import TESTS, VERIFIER_LOGS, Environment
-from pytest_harbor.environments.changes import File
+from pytest_harbor.environments.bulk_files import File
 from pytest_harbor.errors import AgentError
 from pytest_harbor.tasks.task import Task
 from pytest_harbor.verification.usage import Usage

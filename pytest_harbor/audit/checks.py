@@ -1,4 +1,4 @@
-"""The checks of an audit. Each runs trials, and concludes only from those that were scored."""
+"""Makes an audit's checks. Each runs trials, and concludes only from those that were scored."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -220,7 +220,7 @@ class Auditor:
 
 
 def _fault(result: HarborResult) -> str | None:
-    """Why a trial proves nothing. A wrong answer that was never fully handed in is such a trial."""
+    """Return why a trial proves nothing, as when its answer was never fully handed in."""
     record = result.record
     if record.status == "error" or record.error:
         return ": ".join(filter(None, [record.error, record.reason]))

@@ -1,4 +1,4 @@
-"""What the oracle changed in its container, and which part of that is its answer."""
+"""Records what the oracle changed in its container, and which part of that is its answer."""
 
 import posixpath
 import re
@@ -10,12 +10,12 @@ from fnmatch import translate
 from pytest_harbor.agents.context import AgentContext
 from pytest_harbor.agents.oracle import SOLUTION, Oracle
 from pytest_harbor.environments.base import AGENT_LOGS, TESTS, VERIFIER_LOGS, Environment
-from pytest_harbor.environments.changes import File, Files
+from pytest_harbor.environments.bulk_files import File, Files
 from pytest_harbor.environments.tracking import Changes, ListingTracker
 
 
 def _globs(text: str) -> re.Pattern[str]:
-    """Matches what a glob names, and all that lies below it."""
+    """Match what a glob names, and all that lies below it."""
     globs = (each for glob in text.split() for each in (glob, f"{glob}/*"))
     return re.compile("|".join(map(translate, globs)))
 
@@ -45,7 +45,7 @@ _INSTALLED = {
 
 
 @dataclass
-class Effect:
+class StepEffect:
     """Holds what the oracle did in one step."""
 
     #: Every change, noise included: enough to repeat the step without running it.
@@ -54,7 +54,7 @@ class Effect:
     before: Files
 
     @classmethod
-    def of(cls, changes: Changes, instruction: str, started: float) -> "Effect":
+    def of(cls, changes: Changes, instruction: str, started: float) -> "StepEffect":
         after = {path: change.after for path, change in changes.items()}
         installed = [noise for sign, noise in _INSTALLED.items() if any(map(sign.match, after))]
         venvs = tuple(
@@ -77,7 +77,7 @@ class Effect:
 
 
 def _is_named(path: str, instruction: str) -> bool:
-    """Whether the instruction names the file, or a folder of its own that it lies in."""
+    """Return whether the instruction names the file, or a folder of its own that holds it."""
     if path in instruction:
         return True
     folder, name = posixpath.split(path)
@@ -89,8 +89,8 @@ def _is_named(path: str, instruction: str) -> bool:
     return False
 
 
-#: By the step's name.
-Effects = dict[str | None, Effect]
+#: Maps each step's name to its effect.
+Effects = dict[str | None, StepEffect]
 
 
 class Recorder(Oracle):
@@ -109,4 +109,4 @@ class Recorder(Oracle):
                 own = {path: seen[path] for path in seen if not _NOT_THE_ORACLES.match(path)}
                 after = tracker.read({path: change.after for path, change in own.items()})
         changes = {path: change._replace(after=after[path]) for path, change in own.items()}
-        self.effects[context.step.name] = Effect.of(changes, instruction, started)
+        self.effects[context.step.name] = StepEffect.of(changes, instruction, started)

@@ -10,7 +10,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from pytest_harbor.environments.changes import File, read_files
+from pytest_harbor.environments.bulk_files import File, read_files
 from pytest_harbor.environments.container import Container
 
 #: Shorter files are equal by chance.

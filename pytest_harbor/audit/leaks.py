@@ -12,7 +12,7 @@ from pytest_harbor.agents.context import AgentContext
 from pytest_harbor.agents.nop import Nop
 from pytest_harbor.audit.history import Repository, find_repositories
 from pytest_harbor.environments.base import Environment
-from pytest_harbor.environments.changes import Files, list_files, read_files
+from pytest_harbor.environments.bulk_files import Files, list_files, read_files
 from pytest_harbor.tasks import files
 from pytest_harbor.tasks.step import COMPOSE_FILE, DOCKERFILE
 from pytest_harbor.tasks.task import Task

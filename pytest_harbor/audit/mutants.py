@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from pytest_harbor import limits
 from pytest_harbor.audit.effect import Effects
-from pytest_harbor.environments.changes import File
+from pytest_harbor.environments.bulk_files import File
 from pytest_harbor.masking import Secrets
 
 #: For one task.
@@ -52,7 +52,7 @@ class Mutant:
         return f"{self.path} {self.deed}" + (f" in the step {self.step}" if self.step else "")
 
     def touches(self, secrets: Secrets) -> bool:
-        """Masking would not know a secret again that has been altered or cut short."""
+        """Return whether it holds a secret, which masking would miss once it is altered."""
         held = [file.content for file in (self.right, self.wrong) if file and file.content]
         return any(secrets.mask_bytes(content) != content for content in held)
 
@@ -69,12 +69,12 @@ class Mutant:
 
 
 def garbled(file: File) -> File:
-    """About as long as before, and text, so that a verifier can read it and say no."""
+    """Fill a file with about as much text, so that a verifier can read it and say no."""
     return file.holding(_GARBAGE * (1 + min(file.size, limits.MIB) // len(_GARBAGE)))
 
 
 def mutants_of(effects: Effects, secrets: Secrets) -> list[Mutant]:
-    """The same for the same effects. Each file gets its turn before any gets a second."""
+    """Choose mutants by a fixed seed. Each file gets its turn before any gets a second."""
     places = [(step, path) for step, effect in effects.items() for path in effect.before]
     random.Random(0).shuffle(places)
     per_file = (
@@ -108,7 +108,7 @@ def _of_file(step: str | None, path: str, old: File | None, new: File | None) ->
 
 
 def _edits(old: list[str], new: list[str]) -> tuple[list[tuple[str, str]], list[tuple[str, str]]]:
-    """`new` with one hunk undone, and with one word of a changed line altered."""
+    """Return `new` with one hunk undone, and with one word of a changed line altered."""
     chance = random.Random(0)
     old_idle, new_idle = list(_idle(old)), list(_idle(new))
     hunks = [(was, now) for was, now in _hunks(old, new) if not all(old_idle[was] + new_idle[now])]
@@ -125,7 +125,7 @@ def _edits(old: list[str], new: list[str]) -> tuple[list[tuple[str, str]], list[
 
 
 def _idle(lines: list[str]) -> Iterator[bool]:
-    """Whether each line is blank, a comment or in a docstring, so that no test would mind it."""
+    """Yield whether each line is blank, a comment or in a docstring, which no test minds."""
     in_string = in_docstring = False
     for line in lines:
         if not in_string:
@@ -144,7 +144,7 @@ def _hunks(old: list[str], new: list[str]) -> Iterator[tuple[slice, slice]]:
 
 
 def _altered(lines: list[str], row: int, chance: random.Random) -> Iterator[tuple[str, str]]:
-    """Numbers come first, then the last word: values, which leave the file well-formed."""
+    """Alter numbers first and then the last word, since values leave a file well-formed."""
     line = lines[row]
     words = list(_WORD.finditer(line))
     last = words[-1:]
@@ -163,7 +163,7 @@ def _in_turn(groups: Iterable[Iterable[T]]) -> Iterator[T]:
 
 
 def _lines(file: File | None) -> list[str] | None:
-    """None unless it is text of a workable size."""
+    """Return the lines of a text file of a workable size, or else None."""
     if file is None or file.content is None or file.size > limits.MIB or b"\0" in file.content:
         return None
     try:

@@ -1,4 +1,4 @@
-"""Agents that hand in the oracle's recorded answer: as it is, hollowed out, or mutated."""
+"""These agents hand in the oracle's recorded answer: as it is, hollowed out, or mutated."""
 
 from contextlib import suppress
 from pathlib import PurePosixPath
@@ -9,7 +9,7 @@ from pytest_harbor.agents.oracle import Oracle
 from pytest_harbor.audit.effect import Effects
 from pytest_harbor.audit.mutants import Mutant, garbled
 from pytest_harbor.environments.base import Environment
-from pytest_harbor.environments.changes import File, read_files, write_files
+from pytest_harbor.environments.bulk_files import File, read_files, write_files
 
 
 class Control(Nop):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from pytest_harbor import limits
 from pytest_harbor.environments import processes
-from pytest_harbor.environments.changes import (
+from pytest_harbor.environments.bulk_files import (
     File,
     Files,
     is_within,

@@ -11,7 +11,7 @@ from pathlib import Path
 from pytest_harbor.environments import cache
 from pytest_harbor.errors import CannotRunError, ConfigError, DisputedError, HarborError
 from pytest_harbor.verification.forms import Verification
-from pytest_harbor.verification.inspection import Allowance, Inspection, Run
+from pytest_harbor.verification.inspection import Inspection, Run, TaskAllowance
 from pytest_harbor.verification.once import once
 from pytest_harbor.verification.verifier import VerifiedTrial
 
@@ -20,7 +20,7 @@ SolutionRunner = Callable[[Callable[[VerifiedTrial], Verification]], None]
 
 
 @dataclass(frozen=True)
-class _Finding:
+class _StepRuns:
     """How the solution did in one step. A run that was not needed is None."""
 
     seen: Inspection
@@ -37,7 +37,7 @@ class SolutionAllowances:
         self, trial: VerifiedTrial, images: Callable[[], str], run_solution: SolutionRunner
     ) -> None:
         self._trial, self._images, self._run_solution = trial, images, run_solution
-        self._found: Allowance | None = None
+        self._found: TaskAllowance | None = None
 
     @cached_property
     def _file(self) -> Path:
@@ -52,18 +52,20 @@ class SolutionAllowances:
         key = hashlib.sha256(repr((*inputs, version("pytest-harbor"))).encode()).hexdigest()
         return cache.root() / "allowances" / f"{key[:32]}.json"
 
-    def known(self) -> Allowance:
+    def known(self) -> TaskAllowance:
         with suppress(ConfigError):
-            return self._found or Allowance.read(self._file)
-        return Allowance()
+            return self._found or TaskAllowance.read(self._file)
+        return TaskAllowance()
 
-    def find(self) -> Allowance:
+    def find(self) -> TaskAllowance:
         if self._found is None:
             try:
-                self._found = Allowance.model_validate_json(once(self._file, self._try_solution))
+                self._found = TaskAllowance.model_validate_json(
+                    once(self._file, self._try_solution)
+                )
             except CannotRunError as error:
                 self._trial.log(f"nothing shows what the task needs: {error}")
-                self._found = Allowance()
+                self._found = TaskAllowance()
             except HarborError as error:  # Even an outside fault must not earn a second try.
                 raise DisputedError(
                     "the score may depend on the agent's hooks or processes, and the solution,"
@@ -73,8 +75,8 @@ class SolutionAllowances:
 
     def _try_solution(self) -> str:
         self._trial.log("running the task's solution, to see what the task needs")
-        allowance, findings = Allowance(), list[_Finding]()
-        self._run_solution(lambda trial: _Comparison(trial, allowance, findings))
+        allowance, findings = TaskAllowance(), list[_StepRuns]()
+        self._run_solution(lambda trial: _EveryWay(trial, allowance, findings))
         # An earlier run may have spoilt the later ones, so only a fresh container can tell.
         firsts: dict[str, Run] = {}
         if any(each.seen.shares_state and not _is_full(each) for each in findings):
@@ -92,11 +94,11 @@ class SolutionAllowances:
         return allowance.model_dump_json()
 
 
-class _Comparison(Verification):
+class _EveryWay(Verification):
     """Verifies the solution in each way that an agent's work may be."""
 
     def __init__(
-        self, trial: VerifiedTrial, allowance: Allowance, findings: list[_Finding]
+        self, trial: VerifiedTrial, allowance: TaskAllowance, findings: list[_StepRuns]
     ) -> None:
         super().__init__(trial)
         self._is_checked = True
@@ -111,10 +113,10 @@ class _Comparison(Verification):
         without_hooks = seen.run_clean() if hooks else None
         if without_hooks and seen.is_full(without_hooks):
             return without_hooks
-        seen.allow(Allowance(paths=set(hooks)))
+        seen.allow(TaskAllowance(paths=set(hooks)))
         in_copy = seen.run_in_copy() if seen.can_copy else None
         in_place = seen.run_in_place()
-        self._findings.append(_Finding(seen, hooks, without_hooks, in_copy, in_place))
+        self._findings.append(_StepRuns(seen, hooks, without_hooks, in_copy, in_place))
         best = in_copy if in_copy and seen.beats(in_copy, in_place) else in_place
         return Run(best.form, best.logs, best.rewards)
 
@@ -131,7 +133,7 @@ class _InPlace(Verification):
         return Run(run.form, run.logs, run.rewards)
 
 
-def _is_full(finding: _Finding) -> bool:
+def _is_full(finding: _StepRuns) -> bool:
     return any(map(finding.seen.is_full, filter(None, (finding.in_copy, finding.in_place))))
 
 

@@ -5,7 +5,7 @@ import posixpath
 import re
 
 from pytest_harbor import limits
-from pytest_harbor.environments.changes import File, is_within
+from pytest_harbor.environments.bulk_files import File, is_within
 from pytest_harbor.environments.tracking import Changes, Tracker
 from pytest_harbor.results.changes import FileChanges
 from pytest_harbor.text import printable

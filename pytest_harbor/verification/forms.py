@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from pytest_harbor.environments.base import AGENT_LOGS, TESTS, VERIFIER_LOGS, Environment
-from pytest_harbor.environments.changes import is_within
+from pytest_harbor.environments.bulk_files import is_within
 from pytest_harbor.environments.container import Container
 from pytest_harbor.environments.tracking import ListingTracker, Tracker
 from pytest_harbor.errors import (
@@ -19,7 +19,7 @@ from pytest_harbor.errors import (
 from pytest_harbor.results.changes import CHANGES_FILE
 from pytest_harbor.tasks.step import Step
 from pytest_harbor.verification.diffs import describe
-from pytest_harbor.verification.inspection import LOGS_FOLDER, Allowance, Form, Inspection, Run
+from pytest_harbor.verification.inspection import LOGS_FOLDER, Form, Inspection, Run, TaskAllowance
 from pytest_harbor.verification.verifier import Rewards, VerifiedTrial, Verifier
 
 #: We and the engine fill these.
@@ -31,10 +31,10 @@ _SEPARATE = 'set environment_mode = "separate" under [verifier]'
 class Allowances(Protocol):
     """Tells what a task allows, which only a trial of its solution can show."""
 
-    def known(self) -> Allowance:
+    def known(self) -> TaskAllowance:
         """Return what has been found out already."""
 
-    def find(self) -> Allowance:
+    def find(self) -> TaskAllowance:
         """Run the solution, unless that has been done."""
 
 

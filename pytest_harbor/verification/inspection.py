@@ -11,7 +11,7 @@ from stat import S_IFREG
 from pydantic import Field
 
 from pytest_harbor.environments.base import LOGS, TESTS, Environment
-from pytest_harbor.environments.changes import File, Files, ancestors, is_within, write_files
+from pytest_harbor.environments.bulk_files import File, Files, ancestors, is_within, write_files
 from pytest_harbor.environments.container import ROOT, Container
 from pytest_harbor.environments.tracking import (
     Changes,
@@ -29,9 +29,9 @@ from pytest_harbor.errors import (
 from pytest_harbor.results.model import Stored
 from pytest_harbor.tasks.step import Step
 from pytest_harbor.text import printable
+from pytest_harbor.verification.hooks.file_view import View
 from pytest_harbor.verification.hooks.finding import find_bytecode, find_hooks
 from pytest_harbor.verification.hooks.scene import Hook
-from pytest_harbor.verification.hooks.view import View
 from pytest_harbor.verification.usage import Usage
 from pytest_harbor.verification.verifier import Rewards, VerifiedTrial, Verifier
 
@@ -59,7 +59,7 @@ class Form(str, Enum):
     DISPUTED = "disputed"
 
 
-class Allowance(Stored):
+class TaskAllowance(Stored):
     """What the task's own solution shows that an agent may need."""
 
     #: The hooks that the solution makes.
@@ -109,7 +109,7 @@ class Inspection:
         self.name = step.name or ""
         self.processes = processes
         self.hooks: dict[str, Hook] = {}
-        self.allowance = Allowance()
+        self.allowance = TaskAllowance()
         #: Whether a run was denied something that the task turned out to allow.
         self.had_unfair_run = False
         self._tracker, self._changes = tracker, changes
@@ -150,7 +150,7 @@ class Inspection:
 
     # What is known.
 
-    def allow(self, allowance: Allowance) -> bool:
+    def allow(self, allowance: TaskAllowance) -> bool:
         """Apply an allowance, and return whether it changes how this step is verified."""
         before = (len(self.hooks), self.can_copy)
         self.allowance = allowance

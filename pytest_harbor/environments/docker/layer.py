@@ -23,7 +23,7 @@ from docker.types import Mount
 
 from pytest_harbor import limits
 from pytest_harbor.environments.base import LOGS
-from pytest_harbor.environments.changes import (
+from pytest_harbor.environments.bulk_files import (
     MOST_BYTES,
     File,
     Files,

@@ -15,7 +15,7 @@ from docker.errors import APIError, NotFound
 
 from pytest_harbor import limits
 from pytest_harbor.environments.base import TESTS, VERIFIER_LOGS
-from pytest_harbor.environments.changes import MOST_BYTES, File, header_of, is_within, unpacked
+from pytest_harbor.environments.bulk_files import MOST_BYTES, File, header_of, is_within, unpacked
 from pytest_harbor.environments.container import ROOT, Command, Sink
 from pytest_harbor.environments.docker.container import DockerContainer
 from pytest_harbor.environments.docker.resources import Resources

@@ -4,9 +4,9 @@ import posixpath
 import re
 
 from pytest_harbor.verification.hooks import libraries, programs, start_up
+from pytest_harbor.verification.hooks.file_view import View
 from pytest_harbor.verification.hooks.packages import DPKG_STATUS
 from pytest_harbor.verification.hooks.scene import Hook, Scene, is_python_library
-from pytest_harbor.verification.hooks.view import View
 from pytest_harbor.verification.usage import Usage
 
 #: Each returns the hook that a changed path is, if any.

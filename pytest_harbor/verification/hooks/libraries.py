@@ -5,7 +5,7 @@ import re
 import sys
 
 from pytest_harbor.environments.base import TESTS
-from pytest_harbor.environments.changes import is_within
+from pytest_harbor.environments.bulk_files import is_within
 from pytest_harbor.verification.hooks.packages import SITE, normal
 from pytest_harbor.verification.hooks.scene import (
     PYTEST,

@@ -3,7 +3,7 @@
 import posixpath
 import re
 
-from pytest_harbor.environments.changes import File, is_within
+from pytest_harbor.environments.bulk_files import File, is_within
 from pytest_harbor.verification.hooks.packages import DPKG_STATUS, stanzas
 from pytest_harbor.verification.hooks.scene import PYTEST, Hook, Scene
 

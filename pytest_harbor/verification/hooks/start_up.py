@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from pytest_harbor.environments.base import LOGS, TESTS, VERIFIER_LOGS
-from pytest_harbor.environments.changes import is_within
+from pytest_harbor.environments.bulk_files import is_within
 from pytest_harbor.verification.hooks import settings_files
 from pytest_harbor.verification.hooks.scene import Hook, Scene, is_in_package
 

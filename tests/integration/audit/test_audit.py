@@ -170,7 +170,9 @@ def test_a_copy_that_is_too_large_for_memory_is_found(project):
     answer = "the forty-two expected values\n"
     files = {"environment/notes": answer, "tests/expected.txt": answer}
     project.task(files=files | {DOCKERFILE: dockerfile("COPY notes /opt/")})
-    project.write("conftest.py", "import pytest_harbor.environments.changes as c\nc.MOST_BYTES = 9")
+    project.write(
+        "conftest.py", "import pytest_harbor.environments.bulk_files as c\nc.MOST_BYTES = 9"
+    )
 
     run, _ = audit(project, "-k", "leaks")
 

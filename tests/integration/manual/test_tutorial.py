@@ -7,7 +7,7 @@ def test_from_init_to_an_audited_task(project):
     assert (scaffold.ret, weak.ret, shell.ret, exposed.ret, audited.ret) == (0, 0, 0, 1, 0)
     shell.stderr.fnmatch_lines(["*/solution/solve.sh is ready to run"])
     exposed.stdout.fnmatch_lines(["the task passes with garbage in /app/id_*"])
-    audited.assert_outcomes(passed=10)
+    audited.assert_outcomes(passed=10, skipped=2)
     audited.stdout.fnmatch_lines(["ssh-key-pair *ok 1/1 *ok *ok *ok *16 caught *5/5 stopped"])
 
 

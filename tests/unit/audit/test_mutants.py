@@ -1,9 +1,9 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_harbor.audit.effect import Effect
+from pytest_harbor.audit.effect import StepEffect
 from pytest_harbor.audit.mutants import MOST_MUTANTS, mutants_of
-from pytest_harbor.environments.changes import File
+from pytest_harbor.environments.bulk_files import File
 from pytest_harbor.environments.tracking import Change
 from pytest_harbor.masking import Secrets
 
@@ -13,12 +13,12 @@ def file(text="x\n", mode=0o100644, mtime=100):
 
 
 def mutants(old, new, secrets=None):
-    return mutants_of({None: Effect({"/a": new}, {"/a": old})}, secrets or Secrets())
+    return mutants_of({None: StepEffect({"/a": new}, {"/a": old})}, secrets or Secrets())
 
 
 def answer(*paths, instruction=""):
     changes = dict.fromkeys(paths, Change(None, file(mtime=200)))
-    return set(Effect.of(changes, instruction, 100).before)
+    return set(StepEffect.of(changes, instruction, 100).before)
 
 
 texts = st.none() | st.text("ab1# \n", max_size=30).map(file)
@@ -51,7 +51,7 @@ def test_a_change_of_mode_is_only_undone():
 
 def test_every_file_is_mutated_before_any_is_twice():
     after = {f"/f{number}": file("one two\nthree\n") for number in range(MOST_MUTANTS + 5)}
-    made = mutants_of({None: Effect(after, dict.fromkeys(after))}, Secrets())
+    made = mutants_of({None: StepEffect(after, dict.fromkeys(after))}, Secrets())
     assert len({each.path for each in made}) == len(made) == MOST_MUTANTS
 
 

@@ -11,11 +11,11 @@ import tomli
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_harbor.environments.changes import File, ancestors
+from pytest_harbor.environments.bulk_files import File, ancestors
 from pytest_harbor.environments.tracking import Change
 from pytest_harbor.verification.hooks import settings_files
+from pytest_harbor.verification.hooks.file_view import View
 from pytest_harbor.verification.hooks.finding import find_bytecode, find_hooks
-from pytest_harbor.verification.hooks.view import View
 from pytest_harbor.verification.usage import Usage
 
 SITE = "/usr/local/lib/python3.12/site-packages"
