@@ -146,6 +146,10 @@ class VerifierOutputParseError(SuspectError):
     """The reward file holds no usable reward."""
 
 
+class DamagedTaskError(SuspectError):
+    """The trial missed, and a file that a checkout has damaged could be the cause."""
+
+
 class DisputedError(SuspectError):
     """The verifier gave more in the agent's container than in a clean copy of it."""
 

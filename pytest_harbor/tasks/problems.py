@@ -1,10 +1,9 @@
 """Describes what is wrong with a task as data, for a run to raise and for lint to list."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_harbor.errors import Effect, TaskError
+from pytest_harbor.errors import TaskError
 
 INVALID_FILES = "invalid-task-files"
 INVALID_CONFIG = "invalid-task-config"
@@ -44,15 +43,6 @@ def file_problem(
 def damaged_file(path: Path, predicate: str) -> Problem:
     """Return the warning for a damaged file that the task may or may not depend on."""
     return Problem(path, predicate, fatal=False, file_is_subject=True, may_cause_miss=True)
-
-
-def refuse_miss(problems: Iterable[Problem]) -> None:
-    """Raise if one of a task's problems could be why a trial has just missed."""
-    for problem in problems:
-        if problem.may_cause_miss:
-            error = TaskError(f"the trial missed, perhaps only because {problem}")
-            error.effect = Effect.FINAL  # Otherwise reuse would keep passes and retry misses.
-            raise error
 
 
 def file_error(path: Path, predicate: str) -> TaskError:

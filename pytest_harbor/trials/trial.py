@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from pytest_harbor.agents.base import Agent
+from pytest_harbor.agents.oracle import Oracle
 from pytest_harbor.context import RunContext
 from pytest_harbor.environments.base import Environment
 from pytest_harbor.environments.container import Container
@@ -18,6 +19,7 @@ from pytest_harbor.results.summary import PassRule, TrialRecord
 from pytest_harbor.results.trajectory import Trajectory
 from pytest_harbor.results.trial import TrialResult
 from pytest_harbor.settings import Settings
+from pytest_harbor.tasks.problems import Problem
 from pytest_harbor.tasks.step import Step
 from pytest_harbor.tasks.task import Task
 from pytest_harbor.trials.startup import verifier_spec
@@ -75,6 +77,13 @@ class Trial:
     @property
     def steps(self) -> tuple[Step, ...]:
         return self.task.steps if self.instruction is None else self.task.steps[:1]
+
+    @property
+    def damage(self) -> Problem | None:
+        """The first problem of the task's files that could make this agent's right work miss."""
+        of_solution = self.task.solution_problems() if isinstance(self.agent, Oracle) else ()
+        problems = (*self.task.problems(), *of_solution)
+        return next((problem for problem in problems if problem.may_cause_miss), None)
 
     @property
     def verifier_specs(self) -> list[EnvironmentSpec]:

@@ -19,6 +19,7 @@ from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.errors import (
     BuildError,
     ContainerDiedError,
+    DamagedTaskError,
     Effect,
     EngineError,
     RewardFileEmptyError,
@@ -33,6 +34,7 @@ from pytest_harbor.results.rewards import REWARD_FILES, parse_rewards
 from pytest_harbor.results.summary import PassRule
 from pytest_harbor.tasks import scripts
 from pytest_harbor.tasks.cases import CASE_FILE
+from pytest_harbor.tasks.problems import Problem
 from pytest_harbor.tasks.step import Step
 from pytest_harbor.tasks.task import Task
 from pytest_harbor.text import file_tail, printable
@@ -63,6 +65,8 @@ class VerifiedTrial(Protocol):
     def folder(self) -> Path: ...
     @property
     def steps(self) -> tuple[Step, ...]: ...
+    @property
+    def damage(self) -> Problem | None: ...
     def step_folder(self, step: Step) -> Path: ...
     def log(self, line: str) -> None: ...
     def take_logs(self, environment: Container, source: str, target: Path) -> None: ...
@@ -90,6 +94,8 @@ class Verifier:
             raise type(error)(f"{error}; {ending}") from None
         if (self.trial.rule.score(rewards) or 0) < self.trial.rule.threshold:
             self._check_installs()
+            if damage := self.trial.damage:
+                raise DamagedTaskError(f"the trial missed, perhaps only because {damage}")
         return rewards
 
     @property
