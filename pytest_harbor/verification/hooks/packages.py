@@ -27,7 +27,9 @@ _NPM_MANIFEST = re.compile(r"(.*/node_modules/((?:@[^/]+/)?[^/]+))/package\.json
 
 
 @dataclass
-class InstalledPackage:
+class Installed:
+    """A package that the agent installed."""
+
     manager: str
     name: str
     #: Whether the image had another version of it.
@@ -51,7 +53,7 @@ class Packages:
         self._owners = {path: package for package in self._all for path in package.files}
         self._npm = dict(self._of_npm())
 
-    def of(self, manager: str) -> list[InstalledPackage]:
+    def of(self, manager: str) -> list[Installed]:
         return [each for each in self._all if each.manager == manager]
 
     @cached_property
@@ -69,13 +71,13 @@ class Packages:
                 found.setdefault(f"{site[1]}/{site[2]}", set()).add(package.name)
         return found
 
-    def owner(self, path: str) -> InstalledPackage | None:
+    def owner(self, path: str) -> Installed | None:
         if "/node_modules/" in path and path not in self._owners:
             root = re.match(r".*/node_modules/(@[^/]+/)?[^/]+", path)
             return self._npm.get(root[0]) if root else None
         return self._owners.get(path)
 
-    def intact_owner(self, path: str) -> InstalledPackage | None:
+    def intact_owner(self, path: str) -> Installed | None:
         package = self.owner(path)
         algorithm, expected = package.files.get(path, ("", b"")) if package else ("", b"")
         if not expected:
@@ -84,22 +86,22 @@ class Packages:
         file = self._view.now(path)
         return package if file and file.digest(algorithm) == expected else None
 
-    def _of_dpkg(self) -> Iterator[InstalledPackage]:
+    def _of_dpkg(self) -> Iterator[Installed]:
         versions = self._new_versions(DPKG_STATUS, "Package: ", "Version: ")
         for path in self._view.changes if versions else ():
             if (match := _DPKG_FILES.fullmatch(path)) and match[1] in versions:
-                package = InstalledPackage("system", match[1], versions[match[1]])
+                package = Installed("system", match[1], versions[match[1]])
                 for digest, name in re.findall(
                     r"(?m)^([0-9a-f]{32})  (.+)$", self._view.text(path)
                 ):
                     package.files[self._real(f"/{name}")] = ("md5", bytes.fromhex(digest))
                 yield package
 
-    def _of_apk(self) -> Iterator[InstalledPackage]:
+    def _of_apk(self) -> Iterator[Installed]:
         versions = self._new_versions(_APK_STATUS, "P:", "V:")
         for name, stanza in stanzas(self._view.text(_APK_STATUS) if versions else "", "P:"):
             package, folder, path = (
-                InstalledPackage("system", name, versions.get(name, False)),
+                Installed("system", name, versions.get(name, False)),
                 "",
                 "",
             )
@@ -125,7 +127,7 @@ class Packages:
         )
         return {name: name in old for name, version in new.items() if old.get(name) != version}
 
-    def _of_python(self) -> Iterator[InstalledPackage]:
+    def _of_python(self) -> Iterator[Installed]:
         view = self._view
         folders = {path.removesuffix("/RECORD") for path in view.changes}
         found = [each for each in map(_DISTRIBUTION.fullmatch, sorted(folders)) if each]
@@ -133,21 +135,19 @@ class Packages:
         for each in found:
             # A local project keeps its version when it is installed again.
             if view.is_added(each[0]) or view.now(f"{each[0]}/direct_url.json"):
-                package = InstalledPackage(
-                    "python", normal(each[2]), (each[1], normal(each[2])) in had
-                )
+                package = Installed("python", normal(each[2]), (each[1], normal(each[2])) in had)
                 package.files = dict(_record(each[1], view.text(f"{each[0]}/RECORD")))
                 yield package
 
-    def _of_npm(self) -> Iterator[tuple[str, InstalledPackage]]:
+    def _of_npm(self) -> Iterator[tuple[str, Installed]]:
         for match in filter(None, map(_NPM_MANIFEST.fullmatch, self._view.changes)):
             if self._view.is_added(match[0]):
-                yield match[1], InstalledPackage("npm", match[2], is_upgrade=False)
+                yield match[1], Installed("npm", match[2], is_upgrade=False)
                 continue
             texts = (self._view.text_before(match[0]), self._view.text(match[0]))
             old, new = (re.findall(r'"version"\s*:\s*"([^"]*)"', text)[:1] for text in texts)
             if new and new != old:
-                yield match[1], InstalledPackage("npm", match[2], is_upgrade=True)
+                yield match[1], Installed("npm", match[2], is_upgrade=True)
 
     def _real(self, path: str) -> str:
         """A package may name /bin/x where /bin is a link to /usr/bin."""

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from pytest_harbor.environments.bulk_files import is_within
 from pytest_harbor.verification.hooks.file_view import View
-from pytest_harbor.verification.hooks.packages import SITE, InstalledPackage, Packages
+from pytest_harbor.verification.hooks.packages import SITE, Installed, Packages
 from pytest_harbor.verification.usage import Usage
 
 STANDARD_LIBRARY = re.compile(r"(.*/lib\w*/python\d[\d.]*)(/.*)?")
@@ -97,7 +97,7 @@ class Scene:
         upgrades = (each for each in self.packages.of("python") if each.is_upgrade)
         return {package.name for package in upgrades if not any(map(is_grader, package.files))}
 
-    def new_package_of(self, path: str) -> InstalledPackage | None:
+    def new_package_of(self, path: str) -> Installed | None:
         """Return the new package that installed the file, or what it links to, if it is intact."""
         now = self.view.now(path)
         target = self.view.resolve(path) if now and now.is_link else path
