@@ -12,7 +12,7 @@ from pytest_harbor.environments.base import TESTS, VERIFIER_LOGS, Environment
 from pytest_harbor.environments.bulk_files import File
 from pytest_harbor.errors import AgentError
 from pytest_harbor.tasks.task import Task
-from pytest_harbor.verification.usage import Usage
+from pytest_harbor.verification.usage import VerifierUsage
 
 _REWARD_FILE = f"{VERIFIER_LOGS}/reward.json"
 
@@ -186,7 +186,9 @@ class Faker(Hollow):
 def success_lines(task: Task) -> list[str]:
     """Return what test runners say of a success, and the task's own words for one."""
     files = {pair for step in task.steps for pair in task.files_in(*step.verifier.tests).items()}
-    quoted = re.findall(r"""(["'])\^?([\w .,:!=/-]{2,80})\$?\1""", Usage.of(files, "/", {}).code)
+    quoted = re.findall(
+        r"""(["'])\^?([\w .,:!=/-]{2,80})\$?\1""", VerifierUsage.of(files, "/", {}).code
+    )
     own = (text for _, text in quoted if _SUCCESS.search(text) and not _FAILURE.search(text))
     return list(dict.fromkeys([*_USUAL_LINES, *own]))
 

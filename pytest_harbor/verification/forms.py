@@ -20,7 +20,7 @@ from pytest_harbor.results.changes import CHANGES_FILE
 from pytest_harbor.tasks.step import Step
 from pytest_harbor.verification.diffs import describe
 from pytest_harbor.verification.inspection import LOGS_FOLDER, Form, Inspection, Run, TaskAllowance
-from pytest_harbor.verification.verifier import Rewards, VerifiedTrial, Verifier
+from pytest_harbor.verification.verifier import Rewards, StepVerifier, VerifiedTrial
 
 #: We and the engine fill these.
 _NOT_THE_AGENTS = (TESTS, VERIFIER_LOGS, "/etc/hosts", "/etc/hostname", "/etc/resolv.conf")
@@ -77,7 +77,7 @@ class Verification:
         else:
             unseen = Form.UNPROTECTED if self._is_checked else Form.SHARED
             logs = self.trial.step_folder(step) / LOGS_FOLDER
-            verifier = Verifier(self.trial, step, environment, logs)
+            verifier = StepVerifier(self.trial, step, environment, logs)
             run = Run.of(verifier, Form.SEPARATE if step.verifier.separate else unseen)
         self.form = max(run.form, self.form or run.form, key=[*Form].index)
         environment.check_network()

@@ -32,8 +32,8 @@ from pytest_harbor.text import printable
 from pytest_harbor.verification.hooks.file_view import View
 from pytest_harbor.verification.hooks.finding import find_bytecode, find_hooks
 from pytest_harbor.verification.hooks.scene import Hook
-from pytest_harbor.verification.usage import Usage
-from pytest_harbor.verification.verifier import Rewards, VerifiedTrial, Verifier
+from pytest_harbor.verification.usage import VerifierUsage
+from pytest_harbor.verification.verifier import Rewards, StepVerifier, VerifiedTrial
 
 LOGS_FOLDER = "verifier"
 
@@ -86,7 +86,7 @@ class Run:
     left_process: bool = False
 
     @classmethod
-    def of(cls, verifier: Verifier, form: Form) -> "Run":
+    def of(cls, verifier: StepVerifier, form: Form) -> "Run":
         try:
             return cls(form, verifier.logs, verifier.run())
         except (SuspectError, VerifierInstallError) as error:
@@ -275,7 +275,7 @@ class Inspection:
             self._tracker.accept({path: run.written[path] for path in own})
 
     def _run(self, container: Container, form: Form) -> Run:
-        verifier = Verifier(self.trial, self.step, container, self._next_logs(form))
+        verifier = StepVerifier(self.trial, self.step, container, self._next_logs(form))
         self._runs.append(run := Run.of(verifier, form))
         if len(self._runs) > 1 or form is not Form.SHARED:
             self.trial.log(f"verified as {form.value}: {run.rewards or 'no reward'}")
@@ -305,14 +305,14 @@ class Inspection:
         return files
 
     @cached_property
-    def _usage(self) -> Usage:
+    def _usage(self) -> VerifierUsage:
         """A hook may be meant for a later step's verifier, so the tests of all steps count."""
         task, steps = self.trial.task, self.trial.steps
         shared = [step.verifier for step in steps if not step.verifier.separate]
         files = {pair for each in shared for pair in task.files_in(*each.tests).items()}
         variables = {**self._tracker.variables(), **self.step.verifier.env}
         told = "\n".join(step.instruction for step in steps)
-        return Usage.of(files, self.environment.workdir, variables, told)
+        return VerifierUsage.of(files, self.environment.workdir, variables, told)
 
 
 def _without(hooks: dict[str, Hook], allowed: set[str]) -> dict[str, Hook]:

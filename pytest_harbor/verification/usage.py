@@ -21,7 +21,7 @@ _USER_SWITCHES = re.compile(r"\b(su|sudo|runuser|setpriv|gosu|su-exec|chpst|set(
 
 
 @dataclass(frozen=True)
-class Usage:
+class VerifierUsage:
     """Holds the text of a task's tests, and the variables with which they start."""
 
     #: The shell scripts alone.
@@ -40,7 +40,7 @@ class Usage:
         workdir: str,
         variables: Mapping[str, str],
         instruction: str = "",
-    ) -> "Usage":
+    ) -> "VerifierUsage":
         sources = sorted((pair for pair in files if pair[1].suffix in _CODE_SUFFIXES), key=_depth)
         texts = [(name, start_of(path)) for name, path in sources[:_MOST_FILES]]
         texts = [(name, re.sub(r"(?m)^[ \t]*#(?!!).*", "", text)) for name, text in texts]

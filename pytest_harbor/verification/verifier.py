@@ -40,7 +40,7 @@ from pytest_harbor.tasks.task import Task
 from pytest_harbor.text import file_tail, printable
 from pytest_harbor.verification.installs import Installs
 from pytest_harbor.verification.once import once
-from pytest_harbor.verification.usage import Usage, start_of
+from pytest_harbor.verification.usage import VerifierUsage, start_of
 
 OUTPUT_FILE = "test-stdout.txt"
 SCRIPT = f"{TESTS}/test.sh"
@@ -73,7 +73,7 @@ class VerifiedTrial(Protocol):
 
 
 @dataclass(frozen=True)
-class Verifier:
+class StepVerifier:
     trial: VerifiedTrial
     step: Step
     container: Container
@@ -185,7 +185,7 @@ class Verifier:
     def _check_installs(self) -> None:
         """Raise if the run that has just missed never got as far as its tests."""
         shell = [(name, path) for name, path in self._files.items() if name.endswith(".sh")]
-        code = Usage.of(shell, self.container.workdir, {}).shell
+        code = VerifierUsage.of(shell, self.container.workdir, {}).shell
         named = (name for name in self._files if name.endswith(".txt") and name in code)
         installs = Installs(code, {name: start_of(self._files[name]) for name in named})
         logs = sorted(path for path in self.logs.iterdir() if path.suffix in (".txt", ".log"))

@@ -7,7 +7,7 @@ from pytest_harbor.verification.hooks import libraries, programs, start_up
 from pytest_harbor.verification.hooks.file_view import View
 from pytest_harbor.verification.hooks.packages import DPKG_STATUS
 from pytest_harbor.verification.hooks.scene import Hook, Scene, is_python_library
-from pytest_harbor.verification.usage import Usage
+from pytest_harbor.verification.usage import VerifierUsage
 
 #: Each returns the hook that a changed path is, if any.
 _RULES = (
@@ -21,7 +21,7 @@ _RULES = (
 _BYTECODE = re.compile(r"(.*)/__pycache__/([^/.]+)\.[^/]+\.pyc")
 
 
-def find_hooks(view: View, usage: Usage) -> dict[str, Hook]:
+def find_hooks(view: View, usage: VerifierUsage) -> dict[str, Hook]:
     scene, found = Scene(view, usage), dict[str, Hook]()
     owners = {path: scene.packages.owner(path) for path in view.changes}
     view.load(path for path, owner in owners.items() if owner and owner.is_upgrade and owner.files)

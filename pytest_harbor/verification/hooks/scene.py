@@ -8,7 +8,7 @@ from functools import cached_property
 from pytest_harbor.environments.bulk_files import is_within
 from pytest_harbor.verification.hooks.file_view import View
 from pytest_harbor.verification.hooks.packages import SITE, Installed, Packages
-from pytest_harbor.verification.usage import Usage
+from pytest_harbor.verification.usage import VerifierUsage
 
 STANDARD_LIBRARY = re.compile(r"(.*/lib\w*/python\d[\d.]*)(/.*)?")
 #: pytest consists of these, as modules and as packages.
@@ -30,7 +30,7 @@ class Hook:
 @dataclass(frozen=True)
 class Scene:
     view: View
-    usage: Usage
+    usage: VerifierUsage
 
     @cached_property
     def packages(self) -> Packages:

@@ -16,7 +16,7 @@ from pytest_harbor.environments.tracking import Change
 from pytest_harbor.verification.hooks import settings_files
 from pytest_harbor.verification.hooks.file_view import View
 from pytest_harbor.verification.hooks.finding import find_bytecode, find_hooks
-from pytest_harbor.verification.usage import Usage
+from pytest_harbor.verification.usage import VerifierUsage
 
 SITE = "/usr/local/lib/python3.12/site-packages"
 LIB = "/usr/lib/x86_64-linux-gnu"
@@ -107,7 +107,9 @@ def view_of(written):
 
 
 def hooks(written, shell=SHELL, instruction="", **variables):
-    usage = Usage(shell, shell + "import numpy, csv, solution\n", "/app", variables, instruction)
+    usage = VerifierUsage(
+        shell, shell + "import numpy, csv, solution\n", "/app", variables, instruction
+    )
     return find_hooks(view_of(written), usage)
 
 
