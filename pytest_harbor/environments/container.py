@@ -15,6 +15,7 @@ from pytest_harbor import limits
 from pytest_harbor.environments import processes
 from pytest_harbor.environments.deadline import within
 from pytest_harbor.environments.packing import Archive
+from pytest_harbor.environments.pipes import CommandPipe, Pipe
 from pytest_harbor.environments.unpacking import Download
 from pytest_harbor.errors import ContainerDiedError, EngineError, ExecTimeoutError
 from pytest_harbor.masking import SECRETS, Secrets
@@ -63,6 +64,21 @@ class Container(ABC):
     @abstractmethod
     def get_archive(self, path: str) -> AbstractContextManager[IO[bytes]]:
         """Yield a tar stream whose first member is `path` itself, or raise FileNotFoundError."""
+
+    def open_pipe(self, script: str) -> Pipe:
+        """Start one of our own bash scripts as root. Override it where a command can have input."""
+
+        def run(step: str) -> bytes:
+            output = bytearray()
+            if self.run_command(Command(step, "/", {"BASH_ENV": ""}, ROOT), output.extend, len):
+                raise ContainerDiedError("a script in the container cannot be reached through /tmp")
+            return bytes(output)
+
+        return CommandPipe(script, run, self.replace_file)
+
+    def neighbour(self, image: str) -> "AbstractContextManager[Container] | None":
+        """Return a passing container of `image` that shares our loopback, if there can be one."""
+        return None
 
     def exec(
         self,

@@ -29,6 +29,9 @@ class EnvironmentSpec:
     bundles_tests: bool
     #: The agent will `install` these. A provider may mount them instead.
     tools: tuple[Tool, ...] = ()
+    #: A raw socket could read and forge a judge's calls on the loopback. A provider should
+    #: deny them if it verifies beside the agent's processes.
+    allows_raw_sockets: bool = True
 
     @classmethod
     def of(

@@ -74,5 +74,17 @@ def check_the_agents_processes_can_be_found_and_killed(rig: Rig) -> None:
     assert not _is_alive(rig, pid)
 
 
+def check_a_pipe_carries_any_bytes_both_ways_until_its_script_ends(rig: Rig) -> None:
+    long = bytes(range(256)) * 100
+    pipe = rig.env.open_pipe(f'read -r; echo "$UID $REPLY"; echo no >&2; head -c {len(long)}')
+    try:
+        pipe.send(b"hello\n")
+        assert pipe.readline() == b"0 hello\n"
+        pipe.send(long)
+        assert pipe.readall() == long
+    finally:
+        pipe.hang_up()
+
+
 def _is_alive(rig: Rig, pid: str) -> bool:
     return rig.env.exec(f"grep -q '^State:.[^Z]' /proc/{pid}/status").return_code == 0

@@ -15,9 +15,11 @@ from pytest_harbor.environments import entrypoint
 from pytest_harbor.environments.container import ROOT, Command, Container, Sink
 from pytest_harbor.environments.docker import tmpfs
 from pytest_harbor.environments.docker.commands import DROPPED, Execution
+from pytest_harbor.environments.docker.pipe import ExecPipe
 from pytest_harbor.environments.engine import podman
 from pytest_harbor.environments.engine.client import Engine, engine_faults
 from pytest_harbor.environments.packing import Archive
+from pytest_harbor.environments.pipes import Pipe
 from pytest_harbor.errors import ContainerDiedError, EngineError, TaskError, TrialError
 from pytest_harbor.text import printable, tail
 
@@ -81,6 +83,17 @@ class DockerContainer(Container):
         raise self._why_unusable(refusal, command.user) or ContainerDiedError(
             f"the container cannot run a command: {refusal}"
         )
+
+    def open_pipe(self, script: str) -> Pipe:
+        command = ["bash", "--norc", "-pc", script]
+        with engine_faults():
+            try:
+                created = self.engine.api.exec_create(
+                    self.name, command, stdin=True, user=ROOT, workdir="/"
+                )
+            except APIError as error:
+                raise self._why_unusable(str(error.explanation), ROOT) or error from None
+        return ExecPipe(self.engine, created["Id"])
 
     def _why_unusable(self, refusal: str, user: str | None) -> TrialError | None:
         """Return why the container has stopped, or None if it runs."""

@@ -3,7 +3,9 @@
 import shlex
 import subprocess
 import sys
-from collections.abc import Callable, Mapping
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +15,7 @@ from docker.types import DeviceRequest
 from pytest_harbor import limits
 from pytest_harbor.environments import entrypoint
 from pytest_harbor.environments.base import Environment
+from pytest_harbor.environments.container import Container
 from pytest_harbor.environments.docker import tools
 from pytest_harbor.environments.docker.container import DockerContainer
 from pytest_harbor.environments.docker.layer import LayerTracker
@@ -21,6 +24,7 @@ from pytest_harbor.environments.docker.policies import NO_NETWORK, PUBLIC, Firew
 from pytest_harbor.environments.docker.quota import DiskQuota
 from pytest_harbor.environments.docker.resources import Resources
 from pytest_harbor.environments.engine.client import Engine, engine_faults
+from pytest_harbor.environments.firewall.guard import RAW_SOCKETS
 from pytest_harbor.environments.images.builder import Image, Images, main_source
 from pytest_harbor.environments.reaper import Reaper, left_behind
 from pytest_harbor.environments.spec import EnvironmentSpec
@@ -107,6 +111,18 @@ class DockerEnvironment(DockerContainer, Environment):
         options += [f"--user={user}"] if user else []
         return subprocess.call(self.engine.command_line(["exec", *options, self.name, "bash"]))
 
+    @contextmanager
+    def neighbour(self, image: str) -> Iterator[Container]:
+        found = self.backend.images.get(image, self.spec.start_timeout_sec)
+        name = f"{self.id}-{uuid.uuid4().hex[:8]}"
+        network = self.definition["HostConfig"]["NetworkMode"]
+        shared = network if network.startswith("container:") else f"container:{self.name}"
+        try:
+            self.resources.hold_namespace(name, found["Id"], {shared: {}}, {"cap_drop": ["ALL"]})
+            yield DockerContainer(self.engine, name, "bash")
+        finally:
+            self.engine.remove_container(name)
+
     def new_guard(self) -> Guard:
         """Return a guard that has not started yet, and that this environment will switch."""
         self.guards.append(self.backend.firewall.guard(self.resources, self.spec, len(self.guards)))
@@ -123,6 +139,8 @@ class DockerEnvironment(DockerContainer, Environment):
         image = images[MAIN_SERVICE]
         host_config = self._limits(image) | self._connect()
         host_config["mounts"] = tools.mounts(self.engine, self.spec.tools)
+        if not self.spec.allows_raw_sockets:
+            host_config["cap_drop"] = [RAW_SOCKETS]
         host_config["init"] = False  # The engine's own would end when its child is killed.
         own_entrypoint, command = entrypoint.settings(image["Config"].get("Entrypoint"))
         api = self.engine.api

@@ -7,7 +7,7 @@ import tarfile
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import IO, Any
 
@@ -16,7 +16,7 @@ from docker.errors import APIError, NotFound
 from pytest_harbor import limits
 from pytest_harbor.environments.base import TESTS, VERIFIER_LOGS
 from pytest_harbor.environments.bulk_files import MOST_BYTES, File, header_of, is_within, unpacked
-from pytest_harbor.environments.container import ROOT, Command, Sink
+from pytest_harbor.environments.container import ROOT, Command, Container, Sink
 from pytest_harbor.environments.docker.container import DockerContainer
 from pytest_harbor.environments.docker.resources import Resources
 from pytest_harbor.environments.engine.client import engine_faults
@@ -252,6 +252,9 @@ class DockerCopy(DockerContainer, Copy):
 
     def tracker(self) -> Tracker:
         return self._snapshot.track(self)
+
+    def neighbour(self, image: str) -> AbstractContextManager[Container] | None:
+        return self._snapshot.original.neighbour(image)
 
     def run_command(self, command: Command, stdout: Sink, stderr: Sink) -> int:
         config = self._snapshot.original.definition["Config"]

@@ -11,7 +11,8 @@ from pytest_harbor.environments.container import ROOT, Command, Container, Sink
 from pytest_harbor.environments.entrypoint import WAS_OUT_OF_MEMORY
 from pytest_harbor.environments.kubernetes import shell
 from pytest_harbor.environments.kubernetes.pod import Pod
-from pytest_harbor.environments.kubernetes.stream import ExecStream
+from pytest_harbor.environments.kubernetes.stream import ExecStream, PodPipe
+from pytest_harbor.environments.pipes import Pipe
 from pytest_harbor.errors import ContainerDiedError, EngineError, TrialError
 from pytest_harbor.text import tail
 
@@ -47,6 +48,9 @@ class PodContainer(Container):
             self._out_of_memory |= self.exec_own(WAS_OUT_OF_MEMORY, ROOT).return_code == 0
         assert stream.code is not None
         return stream.code
+
+    def open_pipe(self, script: str) -> Pipe:
+        return PodPipe(self.pod.cluster, self.pod.name, self._name, script)
 
     def ran_out_of_memory(self) -> bool:
         return self._out_of_memory

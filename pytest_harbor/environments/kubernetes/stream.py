@@ -2,15 +2,21 @@
 
 import io
 import json
+import socket
+import ssl
+import threading
 import uuid
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import IO, Any
 
 import websocket
+from urllib3.util.wait import wait_for_read
 
 from pytest_harbor import limits
 from pytest_harbor.environments.container import Sink
 from pytest_harbor.environments.kubernetes.cluster import Cluster, cluster_faults
+from pytest_harbor.environments.pipes import Pipe
 from pytest_harbor.errors import EngineError
 
 # The script comes on stdin, since a command's arguments end up in the cluster's audit log.
@@ -106,6 +112,43 @@ class ExecStream(io.RawIOBase):
                 if message and kind == websocket.ABNF.OPCODE_BINARY:
                     return message[0], message[1:]
         raise EngineError("the cluster stopped answering during a command")
+
+
+class PodPipe(Pipe):
+    def __init__(self, cluster: Cluster, pod: str, container: str, script: str) -> None:
+        self._connection = cluster.attach(pod, container, _SHELL)
+        self._connection.settimeout(_WRITE_TIMEOUT_SEC)
+        self._socket: Any = self._connection.sock
+        # OpenSSL does not allow one connection to be read and written at the same time.
+        self._lock = threading.Lock()
+        self.send(f"{script}\0".encode())
+
+    def receive(self) -> bytes:
+        with suppress(EngineError, ValueError), cluster_faults():
+            while True:
+                is_buffered = isinstance(self._socket, ssl.SSLSocket) and self._socket.pending()
+                is_ready = is_buffered or wait_for_read(self._socket, _PING_SEC)
+                with self._lock:
+                    if not is_ready:
+                        self._connection.ping()
+                        continue
+                    kind, message = self._connection.recv_data(control_frame=True)
+                is_data = kind == websocket.ABNF.OPCODE_BINARY and len(message) > 1
+                if kind == websocket.ABNF.OPCODE_CLOSE or (is_data and message[0] == _STATUS):
+                    break
+                if is_data and message[0] == _STDOUT:
+                    return bytes(message[1:])
+        return b""
+
+    def send(self, data: bytes) -> None:
+        with cluster_faults(), self._lock:
+            self._connection.send_binary(bytes([_STDIN]) + data)
+
+    def hang_up(self) -> None:
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+        with self._lock:
+            self._connection.shutdown()  # type: ignore[no-untyped-call]
 
 
 def split_at(mark: bytes, data: bytes) -> tuple[bytes, bytes]:

@@ -19,6 +19,7 @@ from pytest_harbor.environments.docker.container import DockerContainer
 from pytest_harbor.environments.docker.environment import Backend, DockerEnvironment
 from pytest_harbor.environments.docker.policies import PUBLIC
 from pytest_harbor.environments.engine.client import engine_faults
+from pytest_harbor.environments.firewall.guard import RAW_SOCKETS
 from pytest_harbor.environments.images.builder import Image
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.limits import PROCESSES
@@ -84,6 +85,8 @@ class ComposeEnvironment(DockerEnvironment):
         service["image"] = image["Id"]
         service["labels"] = nested(service, "labels") | self.resources.labels
         service["stop_grace_period"] = "0s"
+        if not self.spec.allows_raw_sockets:
+            service["cap_drop"] = sorted({*service.get("cap_drop", ()), RAW_SOCKETS})
         check = nested(service, "healthcheck")
         # Since this version, probes in the start period are 5 s apart whatever `interval` says.
         is_quick = "start_period" in check and _UNDER_5_SEC.fullmatch(check.get("interval", ""))
