@@ -20,3 +20,10 @@ SNAPSHOT_BYTES = 16 * 1024 * MIB
 
 #: A container may have this many processes and threads, so a fork bomb cannot starve its host.
 PROCESSES = 8192
+
+#: For the request of one model call, and for its reply.
+MODEL_CALL_BYTES = 64 * MIB
+#: The connections that one trial may have open to the gateway. Further ones wait.
+MODEL_CONNECTIONS = 256
+#: Later model calls of a step are made and counted, but not recorded.
+RECORDING_BYTES = 256 * MIB

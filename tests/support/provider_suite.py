@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 
+import upstreams
 from cases import (
     DOCKERFILE,
     SAID_HELLO,
@@ -119,6 +120,22 @@ class Trials:
         )
 
         project.run(*self.options).assert_outcomes(passed=1)
+
+    def test_a_model_is_reached_through_the_gateway_with_no_network(self, project, monkeypatch):
+        project.write("ask.sh", upstreams.ASK)
+        asks = "ask $(seq -s_ 99999) && for n in {1..8}; do (ask $n || touch /failed) & done; wait"
+        project.write(
+            "pyproject.toml",
+            '[tool.pytest-harbor.agents.it]\nmodel = "openai/gpt-4o"\nupload."ask.sh" = "/ask.sh"\n'
+            f"command = '. /ask.sh; {asks}; [ -e /failed ] || {SAY_HELLO}'",
+        )
+        project.task(files={TOML: '[environment]\nnetwork_mode = "no-network"\n'})
+        with upstreams.upstream() as server:
+            monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
+            project.run(*self.options, agent="it").assert_outcomes(passed=1)
+
+        assert project.trials[0]["numbers"]["tokens"] == 9 * 110
+        assert project.trials[0]["verification"] == "shared"
 
     def test_nothing_outlives_a_killed_run(self, project):
         before = self.containers()
