@@ -40,6 +40,9 @@ class Settings:
     pass_env: tuple[str, ...] = ()
     allow_host_access: bool = False
     budget: float | None = None
+    trial_budget: float | None = None
+    replay: Path | None = None
+    no_gateway: bool = False
     #: The shard's number, from 1, and the number of shards.
     shard: tuple[int, int] | None = None
     datasets: tuple[str, ...] = ()

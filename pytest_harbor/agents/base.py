@@ -1,6 +1,7 @@
 """Defines what an agent implements."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 
 from pytest_harbor.agents.config import AgentConfig
 from pytest_harbor.agents.context import AgentContext
@@ -8,6 +9,7 @@ from pytest_harbor.context import RunContext
 from pytest_harbor.environments.base import Environment
 from pytest_harbor.environments.tools import Tool
 from pytest_harbor.errors import CannotRunError
+from pytest_harbor.gateway.upstreams import Upstream, vendor_of
 from pytest_harbor.results.trajectory import Trajectory, TrajectoryAgent
 from pytest_harbor.tasks.task import Task
 
@@ -21,6 +23,10 @@ class Agent(ABC):
     is_free = False
     #: Whether it reads `config.kwargs`. If not, a variant that has any is refused.
     takes_kwargs = True
+    #: Whether its model calls come from the container. None if they may, or may not.
+    calls_from_container: bool | None = None
+    #: Whether it calls `context.show` for each turn, so that the gateway need not.
+    shows_its_steps = False
 
     def __init__(self, config: AgentConfig, host: RunContext) -> None:
         self.config = config
@@ -49,7 +55,21 @@ class Agent(ABC):
 
         No trial is reused once one of them has changed. The values must be JSON, and no secrets.
         """
-        return {}
+        upstream = self.model_upstream
+        return {"the model endpoint": upstream.address} if upstream else {}
+
+    @property
+    def may_use_gateway(self) -> bool:
+        return self.config.gateway and not self.host.settings.no_gateway
+
+    @cached_property
+    def model_upstream(self) -> Upstream | None:
+        """Return where the gateway forwards its model calls, or None if it has no gateway."""
+        vendor = vendor_of(self.model)
+        if vendor is None or self.is_free or not self.may_use_gateway:
+            return None
+        upstream = Upstream.of(vendor, self.config.env)
+        return upstream if upstream.is_configured else None
 
     @property
     def allowed_hosts(self) -> list[str]:

@@ -1,18 +1,18 @@
 """Runs Anthropic's Claude Code."""
 
 import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from pytest_harbor.agents import npm
 from pytest_harbor.agents.context import AgentContext
-from pytest_harbor.agents.endpoint import Vendor
 from pytest_harbor.agents.logs import claude_code
 from pytest_harbor.agents.logs.events import Event
 from pytest_harbor.agents.program import Launch, ProgramAgent
-from pytest_harbor.environments.base import Environment
 from pytest_harbor.errors import ConfigError
+from pytest_harbor.gateway.upstreams import ANTHROPIC
 from pytest_harbor.tasks.config import McpServer
 
 _HEADLESS = [
@@ -38,17 +38,18 @@ _OTHER_MODELS = (
     "ANTHROPIC_DEFAULT_FABLE_MODEL",
     "CLAUDE_CODE_SUBAGENT_MODEL",
 )
+#: The clouds that sign requests in their own way: a model's prefix, and Claude Code's switch.
+_CLOUDS = {
+    "bedrock/": "CLAUDE_CODE_USE_BEDROCK",
+    "vertex_ai/": "CLAUDE_CODE_USE_VERTEX",
+    "azure_ai/": "CLAUDE_CODE_USE_FOUNDRY",
+}
 
 
 class ClaudeCode(ProgramAgent):
     program = "claude-code"
     package = "@anthropic-ai/claude-code"
-    vendor = Vendor(
-        name="anthropic",
-        keys=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"),
-        url_variable="ANTHROPIC_BASE_URL",
-        default_url="https://api.anthropic.com",
-    )
+    vendor = ANTHROPIC
 
     def check(self) -> None:
         effort = self.config.kwargs.get("reasoning_effort")
@@ -57,6 +58,37 @@ class ClaudeCode(ProgramAgent):
                 f"{self.name} has reasoning_effort = {effort!r}; use one of {', '.join(_EFFORTS)}"
             )
         super().check()
+
+    def check_model(self) -> None:
+        if not self._cloud:
+            super().check_model()
+        elif self.may_use_gateway:
+            raise ConfigError(
+                f"{self.name} would run with {_CLOUDS[self._cloud]}, where the gateway cannot stand"
+                " between. Give a variant `gateway = false`, and the cloud's credentials in `env`."
+            )
+
+    @property
+    def _cloud(self) -> str | None:
+        """Return the prefix of the cloud that the model, the variant or the host asks for."""
+        for prefix, switch in _CLOUDS.items():
+            stated = self.config.env.get(switch, os.environ.get(switch, ""))
+            is_named = (self.model or "").startswith(prefix) and self.upstream.is_default
+            if is_named or stated.lower() in ("1", "true", "yes", "on"):
+                return prefix
+        return None
+
+    @property
+    def inputs(self) -> dict[str, object]:
+        return {"the model endpoint": self._cloud} if self._cloud else super().inputs
+
+    @property
+    def bare_model(self) -> str | None:
+        model = super().bare_model
+        return model and model.removeprefix(self._cloud or "")
+
+    def connection(self, context: AgentContext) -> dict[str, str]:
+        return {_CLOUDS[self._cloud]: "1"} if self._cloud else super().connection(context)
 
     def build_for(self, processor: str, libc: str) -> str:
         return f"linux-{processor}-musl" if libc == "musl" else f"linux-{processor}"
@@ -76,8 +108,9 @@ class ClaudeCode(ProgramAgent):
             arguments.append("--disallowed-tools=WebSearch")
         for key, value in self.config.kwargs.items():
             arguments += _options(key, value)
-        env = _ENV | {"CLAUDE_CONFIG_DIR": home, self.vendor.url_variable: self.endpoint.url}
-        if self.bare_model and self.endpoint.is_gateway:  # Which may serve no other model.
+        env = _ENV | {"CLAUDE_CONFIG_DIR": home} | self.connection(context)
+        # A proxy may serve no other model.
+        if self.bare_model and not (context.upstream or self.upstream).is_default:
             env |= dict.fromkeys(_OTHER_MODELS, self.bare_model)
         return Launch(
             arguments,
@@ -86,13 +119,6 @@ class ClaudeCode(ProgramAgent):
             # A home of our own would hide the skills that the image has for it.
             preparation=(f"cp -RL ~/.claude/skills/* {home}/skills 2>/dev/null",),
         )
-
-    def at_timeout(self, environment: Environment) -> None:
-        """Interrupt it, so that it states its cost, which a kill would leave unknown."""
-        super().at_timeout(environment)
-        if self._run:
-            environment.exec(f"kill -INT $(< {self._home}/pid)", cwd="/")
-            self._run.has_ended.wait()
 
 
 def _options(key: str, value: object) -> list[str]:

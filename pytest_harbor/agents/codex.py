@@ -2,26 +2,23 @@
 
 import re
 from collections.abc import Iterator
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import tomli_w
-from pydantic import ConfigDict, NonNegativeFloat
 
 from pytest_harbor.agents import npm
 from pytest_harbor.agents.context import AgentContext
-from pytest_harbor.agents.endpoint import Vendor
 from pytest_harbor.agents.faults import McpServerError
 from pytest_harbor.agents.logs import codex
 from pytest_harbor.agents.logs.events import Event
 from pytest_harbor.agents.program import Launch, ProgramAgent
+from pytest_harbor.agents.program_run import ProgramRun
 from pytest_harbor.environments.base import AGENT_LOGS
-from pytest_harbor.errors import CannotRunError, ConfigError, TaskError
-from pytest_harbor.results.trajectory import FinalMetrics, Trajectory
-from pytest_harbor.tasks.config import McpServer, Table
-from pytest_harbor.tasks.toml import validate
+from pytest_harbor.errors import CannotRunError
+from pytest_harbor.gateway.upstreams import OPENAI
+from pytest_harbor.tasks.config import McpServer
 
 _HEADLESS = ["--json", "--dangerously-bypass-approvals-and-sandbox", "--skip-git-repo-check"]
 _SETTINGS = {
@@ -41,40 +38,10 @@ _SESSIONS = "sessions"
 _SERVER_FAILED = re.compile(r"required MCP servers failed to initialize: (.{,300})")
 
 
-class _Prices(Table):
-    """Holds a model's prices, in US dollars for a million tokens."""
-
-    model_config = ConfigDict(extra="forbid")
-
-    input: NonNegativeFloat
-    cached: NonNegativeFloat
-    output: NonNegativeFloat
-
-    def of(self, totals: FinalMetrics) -> float:
-        cached = totals.total_cached_tokens or 0
-        fresh = max((totals.total_prompt_tokens or 0) - cached, 0)
-        output = totals.total_completion_tokens or 0
-        return (fresh * self.input + cached * self.cached + output * self.output) / 1e6
-
-
 class Codex(ProgramAgent):
     program = "codex"
     package = "@openai/codex"
-    vendor = Vendor(
-        name="openai",
-        keys=("OPENAI_API_KEY",),
-        url_variable="OPENAI_BASE_URL",
-        default_url="https://api.openai.com/v1",
-    )
-
-    @property
-    def why_cost_is_unknown(self) -> str | None:
-        fix = "give a variant kwargs.prices = { input = ..., cached = ..., output = ... }"
-        return None if self._prices else f"Codex reports only tokens; {fix}"
-
-    def check(self) -> None:
-        _ = self._prices
-        super().check()
+    vendor = OPENAI
 
     def build_for(self, processor: str, libc: str) -> str:
         return f"linux-{processor}"  # It is linked statically.
@@ -103,33 +70,21 @@ class Codex(ProgramAgent):
             preparation.append(_NEEDS_OPENSSL)
         return Launch(
             ["bin/codex", "exec", *_HEADLESS, *strict, "-"],
-            {"CODEX_HOME": home},
+            {"CODEX_HOME": home} | self.connection(context),
             {"config.toml": config, _RELAY.name: _RELAY.read_text()},
             tuple(preparation),
         )
 
-    def error_at_exit(self, log: list[Event], code: int, stderr: str) -> Exception | None:
+    def error_at_exit(self, run: ProgramRun, code: int, stderr: str) -> Exception | None:
         # With no event yet, no tool has run, so these are Codex's own words.
-        if not log and (failed := _SERVER_FAILED.search(stderr)):
+        if not run.events and (failed := _SERVER_FAILED.search(stderr)):
             return McpServerError(f"an MCP server did not connect: {failed[1]}")
-        return super().error_at_exit(log, code, stderr)
-
-    def log(self, context: AgentContext) -> list[Event]:
-        counts = codex.read_session(_lines(_session_files(context)[:1]))
-        return [*counts, *super().log(context)]
-
-    def trajectory(self, context: AgentContext) -> Trajectory | None:
-        trajectory = super().trajectory(context)
-        if trajectory and trajectory.final_metrics:
-            of_subagents = _lines(_session_files(context)[1:])
-            totals = codex.add_subagents(trajectory.final_metrics, of_subagents)
-            totals.total_cost_usd = self._prices.of(totals) if self._prices else None
-            trajectory.final_metrics = totals
-        return trajectory
+        return super().error_at_exit(run, code, stderr)
 
     def _settings(self, home: str, context: AgentContext) -> dict[str, Any]:
         # A provider of our own, since the built-in one tries WebSockets, which gateways lack.
-        provider = {"name": "endpoint", "base_url": self.endpoint.url, "env_key": "OPENAI_API_KEY"}
+        url = self.connection(context)[OPENAI.url_variable]
+        provider = {"name": "endpoint", "base_url": url, "env_key": "OPENAI_API_KEY"}
         settings: dict[str, Any] = _SETTINGS | {
             "model_provider": "endpoint",
             "model_providers": {"endpoint": provider},
@@ -145,28 +100,7 @@ class Codex(ProgramAgent):
 
     def _own_settings(self) -> dict[str, Any]:
         """Return the variant's `kwargs` that go to Codex as they are."""
-        ours = ("prices", "reasoning_effort")
-        return {key: value for key, value in self.config.kwargs.items() if key not in ours}
-
-    @cached_property
-    def _prices(self) -> _Prices | None:
-        stated = self.config.kwargs.get("prices")
-        try:
-            return None if stated is None else validate(_Prices, stated, f"{self.name}'s prices")
-        except TaskError as error:
-            raise ConfigError(str(error)) from None
-
-
-def _session_files(context: AgentContext) -> list[Path]:
-    """Return the session file of Codex itself, then those of its subagents."""
-    paths = (context.logs_dir / _SESSIONS).rglob("rollout-*.jsonl")
-    return sorted(path for path in paths if path.is_file())
-
-
-def _lines(paths: list[Path]) -> Iterator[bytes]:
-    for path in paths:
-        with path.open("rb") as file:
-            yield from file
+        return {k: v for k, v in self.config.kwargs.items() if k != "reasoning_effort"}
 
 
 def _server(server: McpServer, home: str) -> dict[str, Any]:

@@ -7,17 +7,20 @@ from pytest_harbor.agents.context import AgentContext
 from pytest_harbor.agents.faults import AgentCommandError
 from pytest_harbor.agents.output import end_of, following
 from pytest_harbor.environments.base import AGENT_LOGS, Environment
-from pytest_harbor.errors import NonZeroAgentExitCodeError
+from pytest_harbor.errors import NonZeroAgentExitCodeError, OutsideError
 from pytest_harbor.text import tail
 
 INSTRUCTION_FILE = "/installed-agent/instruction.md"
 
 _OUTPUT = f"{AGENT_LOGS}/command.txt"
 _NOT_RUNNABLE = (126, 127)
+#: EX_TEMPFAIL of sysexits.h.
+_OUTSIDE_FAULT = 75
 
 
 class CommandAgent(Agent):
     takes_kwargs = False
+    calls_from_container = True
 
     def run(self, instruction: str, environment: Environment, context: AgentContext) -> None:
         environment.replace_file(INSTRUCTION_FILE, instruction.encode())
@@ -28,6 +31,8 @@ class CommandAgent(Agent):
             return
         output = end_of(environment, _OUTPUT)
         message = f"{self.name} exited with code {code}:\n{tail(output.encode())}"
+        if code == _OUTSIDE_FAULT:
+            raise OutsideError(message)
         # A program that ran may pass on 127 from one of its own commands; then it is scored.
         if code in _NOT_RUNNABLE and output.startswith("bash: ") and output.count("\n") == 1:
             raise AgentCommandError(f"{message}\nAdd it to the image or to the variant's `upload`.")

@@ -6,6 +6,7 @@
 from pathlib import Path
 from typing import Any
 
+from pytest_harbor.gateway.terms import Prices
 from pytest_harbor.tasks.config import AllowedHost, McpServer, Table
 
 
@@ -19,6 +20,9 @@ class AgentConfig(Table):  # type: ignore[no-redef]
     model: str | None = None
     version: str | None = None
     command: str | None = None
+    #: Without the gateway, the agent gets the real key and calls the model itself.
+    gateway: bool = True
+    prices: Prices | None = None
     #: Host path, from the rootdir, to container path.
     upload: dict[Path, str] = {}
     env: dict[str, str] = {}

@@ -4,9 +4,10 @@ import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pytest_harbor.context import HostVariables
+from pytest_harbor.gateway.upstreams import Upstream
 from pytest_harbor.results.trajectory import (
     Observation,
     StepMetrics,
@@ -19,6 +20,9 @@ from pytest_harbor.tasks.config import McpServer
 from pytest_harbor.tasks.step import Step
 from pytest_harbor.tasks.task import Task
 from pytest_harbor.text import printable
+
+if TYPE_CHECKING:
+    from pytest_harbor.gateway.access import Gateway
 
 _WIDTH = 200
 
@@ -37,6 +41,24 @@ class AgentContext:
     recorded: list[TrajectoryStep] = field(default_factory=list)
     #: Where `show` sends its lines. None without --harbor-stream.
     stream: Callable[[str], None] | None = None
+    #: Both are None for an agent that has no gateway.
+    gateway: "Gateway | None" = None
+    upstream: Upstream | None = None
+
+    @property
+    def base_url(self) -> str | None:
+        """Return the URL for a model's client on the host. With None, it takes its default."""
+        return self.gateway.url_on_host(self.upstream) if self.gateway and self.upstream else None
+
+    @property
+    def api_key(self) -> str | None:
+        """Return the token that goes with `base_url`. It works only while `run` runs."""
+        return self.gateway.token(self.upstream) if self.gateway and self.upstream else None
+
+    @property
+    def has_called_model(self) -> bool:
+        """Tell whether the gateway has seen a call in this step."""
+        return bool(self.gateway and self.gateway.calls and self.gateway.calls.outcomes)
 
     @property
     def mcp_servers(self) -> list[McpServer]:

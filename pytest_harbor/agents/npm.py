@@ -10,10 +10,9 @@ import tarfile
 from pathlib import Path
 from typing import IO
 
-from filelock import FileLock
-
 from pytest_harbor.agents.faults import AgentDownloadError
 from pytest_harbor.context import RunContext
+from pytest_harbor.environments import cache
 from pytest_harbor.environments.tools import cache_folder
 from pytest_harbor.errors import ConfigError
 from pytest_harbor.results.model import write_atomically
@@ -32,8 +31,7 @@ def resolve(package: str, wanted: str, tool: str, host: RunContext) -> str:
     if (cache_folder() / f"{tool}-{wanted}").exists():  # Pinned and seen before: no need to ask.
         return wanted
     answer = cache_folder() / f"job-{host.job_id}" / f"{tool}-{wanted}"
-    answer.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{answer}.lock"):
+    with cache.lock(Path(f"{answer}.lock")), cache.writing():
         if not answer.exists():
             write_atomically(answer, _look_up(f"{package}@{wanted}", host))
     return answer.read_text().strip()

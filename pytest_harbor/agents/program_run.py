@@ -7,11 +7,15 @@ from typing import IO
 
 from pytest_harbor import limits
 from pytest_harbor.agents.context import AgentContext
-from pytest_harbor.agents.logs import events, verdict
+from pytest_harbor.agents.faults import AgentCommandError, McpServerError
+from pytest_harbor.agents.logs import events
 from pytest_harbor.agents.logs.events import Event
 from pytest_harbor.agents.output import Lines
 from pytest_harbor.environments.container import Command, Container
+from pytest_harbor.errors import NonZeroAgentExitCodeError
+from pytest_harbor.gateway.faults import ApiError
 from pytest_harbor.masking import SECRETS
+from pytest_harbor.text import tail
 
 
 class ProgramRun:
@@ -20,21 +24,15 @@ class ProgramRun:
     def __init__(
         self, read: Callable[[bytes], Iterable[Event]], context: AgentContext, file_name: str
     ) -> None:
-        self.has_ended = threading.Event()
+        self.events: list[Event] = []
         self._read = read
         self._context = context
         self._path = context.logs_dir / file_name
         self._servers = [server.name for server in context.mcp_servers]
         self._endings: SimpleQueue[int | Exception] = SimpleQueue()
         self._size = 0
-        self._events: list[Event] = []
-        self._beyond_limit: dict[type, Event] = {}
         self._shown_calls: set[str] = set()
-        self._has_replied = False
-
-    @property
-    def events(self) -> list[Event]:
-        return [*self._events, *self._beyond_limit.values()]
+        self._last: Event | None = None
 
     @property
     def is_cut(self) -> bool:
@@ -47,6 +45,19 @@ class ProgramRun:
             raise ending
         return ending
 
+    def error_at_exit(self, name: str, code: int, stderr: str) -> Exception | None:
+        """Return what the program's end means, unless the gateway knows of a fault."""
+        last, stderr = self._last, tail(stderr.encode(), lines=10)
+        if not any(isinstance(event, events.Started) for event in self.events):
+            return AgentCommandError(f"{name} did not start (exit code {code}):\n{stderr}")
+        if code == 0:
+            return None
+        why = f": {last.message}" if isinstance(last, events.Failed | events.Ended) else ""
+        message = f"{name} exited with code {code}{why.removesuffix(': ')}\n{stderr}"
+        if isinstance(last, events.Failed) and not self._context.has_called_model:
+            return ApiError(message)  # Its cause is unknown, and so no reason for a score.
+        return NonZeroAgentExitCodeError(message)
+
     def _listen(self, container: Container, command: Command) -> None:
         try:
             with open(self._path, "wb", buffering=0) as file:
@@ -56,28 +67,22 @@ class ProgramRun:
             self._endings.put(code)
         except Exception as error:
             self._endings.put(error)
-        finally:
-            self.has_ended.set()
 
     def _take(self, line: bytes, file: IO[bytes]) -> None:
         self._size += len(line)
-        if self.is_cut:
-            self._take_only_ending(line)
-            return
-        file.write(SECRETS.mask_bytes(line) + b"\n")
+        if not self.is_cut:
+            file.write(SECRETS.mask_bytes(line) + b"\n")
         for event in self._read(line):
-            self._events.append(event)
-            self._show(event)
-            self._has_replied |= verdict.is_from_model(event)
-            if not self._has_replied and (fault := verdict.before_reply(event, self._servers)):
-                self._endings.put(fault)
-
-    def _take_only_ending(self, line: bytes) -> None:
-        """Keep only the last event of each kind, so that endless output cannot fill memory."""
-        for event in self._read(line):
-            if isinstance(event, events.Spent | events.Failed | events.Ended):
-                self._beyond_limit.pop(type(event), None)
-                self._beyond_limit[type(event)] = event
+            self._last = event
+            if not self.is_cut:  # Or endless output would fill memory.
+                self.events.append(event)
+                self._show(event)
+            # Later lines may be those of a tool, which can write into the program's output.
+            if isinstance(event, events.Started) and len(self.events) == 1:
+                for name in sorted(set(self._servers) & set(event.unconnected_servers)):
+                    hint = "check its url or command"
+                    error = McpServerError(f"the MCP server {name!r} did not connect; {hint}")
+                    self._endings.put(error)
 
     def _show(self, event: Event) -> None:
         match event:

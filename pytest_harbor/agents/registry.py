@@ -13,6 +13,7 @@ from pytest_harbor.agents.command import CommandAgent
 from pytest_harbor.agents.config import AgentConfig
 from pytest_harbor.context import RunContext
 from pytest_harbor.errors import ConfigError, TaskError
+from pytest_harbor.gateway.upstreams import stand_in_for_missing_keys
 from pytest_harbor.tasks.toml import read_toml, unknown_keys, validate
 
 ENTRY_POINTS = "pytest_harbor.agents"
@@ -33,6 +34,8 @@ class Agents:
         self._host = host
         self._file = host.settings.root / "pyproject.toml"
         self._resolve = cache(self._resolve_anew)
+        if host.settings.replay:
+            stand_in_for_missing_keys()
 
     def create(self, name: str) -> Agent:
         kind, config = self._resolve(name)
@@ -101,6 +104,10 @@ class Agents:
         if not isinstance(table, dict) or ("agent" in table) == ("command" in table):
             raise ConfigError(f"{source} must be a table with either `agent` or `command`")
         stated = {"agent": _COMMAND} | table | {"name": name} | ({"model": model} if at else {})
+        kwargs = stated.get("kwargs")
+        if stated["agent"] == "codex" and isinstance(kwargs, dict) and "prices" in kwargs:
+            rest = {key: value for key, value in kwargs.items() if key != "prices"}
+            stated |= {"prices": kwargs["prices"], "kwargs": rest}
         config = validate(AgentConfig, stated, source)
         if unknown := next(unknown_keys(config), None):
             raise ConfigError(f"{source} has an {unknown}")

@@ -23,6 +23,8 @@ class EnvironmentAdapter(BaseEnvironment):  # type: ignore[misc]
     def __init__(self, inner: Environment, paths: TrialPaths, session_id: str) -> None:
         #: Replaced for each phase, since agents keep this object from their set-up on.
         self.inner = inner
+        #: Takes the model's key out of a command or its variables, if Harbor has put it there.
+        self.hide_key: Callable[[Any], Any] = lambda value: value
         spec = inner.spec
         config = translation.environment_config(spec.table, inner.workdir)
         super().__init__(spec.folder, spec.task.path.name, session_id, paths, config)
@@ -39,7 +41,8 @@ class EnvironmentAdapter(BaseEnvironment):  # type: ignore[misc]
         timeout_sec: int | None = None,
         user: str | int | None = None,
     ) -> ExecResult:
-        how = {"cwd": cwd, "env": self._merge_env(env), "user": self._resolve_user(user)}
+        command, env = self.hide_key(command), self.hide_key(self._merge_env(env))
+        how = {"cwd": cwd, "env": env, "user": self._resolve_user(user)}
         done = await _call(self.inner.exec, command, timeout_sec=timeout_sec or None, **how)
         return ExecResult(stdout=done.stdout, stderr=done.stderr, return_code=done.return_code)
 

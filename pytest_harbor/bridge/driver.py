@@ -1,6 +1,7 @@
 """Drives one of Harbor's agents through the steps of one attempt."""
 
 import uuid
+from functools import partial
 
 from harbor.agents.base import BaseAgent
 from harbor.models.agent.context import AgentContext as Spending
@@ -10,6 +11,7 @@ from pytest_harbor.agents.context import AgentContext
 from pytest_harbor.bridge.adapter import EnvironmentAdapter
 from pytest_harbor.bridge.logs import HostLogs
 from pytest_harbor.bridge.loop import Loop
+from pytest_harbor.bridge.translation import with_token
 from pytest_harbor.environments.base import Environment
 from pytest_harbor.results.trajectory import FinalMetrics, Trajectory
 
@@ -26,6 +28,9 @@ class Driver:
 
     async def setup(self, context: AgentContext) -> None:
         self._adapter.default_user = context.step.agent_user
+        if context.upstream and context.api_key:
+            hide = partial(with_token, upstream=context.upstream, token=context.api_key)
+            self._adapter.hide_key = hide
         with self._adapter.scoped_exec_env(self.agent.extra_env):
             await self.agent.setup(environment=self._adapter)
 

@@ -3,10 +3,12 @@
 import os
 import re
 from collections.abc import Mapping
+from typing import Any
 
 from harbor.models.task import config as harbor
 
 from pytest_harbor.errors import TaskError
+from pytest_harbor.gateway.upstreams import Upstream
 from pytest_harbor.masking import SECRETS
 from pytest_harbor.tasks.config import EnvironmentTable, McpServer
 from pytest_harbor.tasks.network import NetworkPolicy
@@ -29,6 +31,13 @@ def mask_keys(*tables: Mapping[str, object]) -> None:
                 pending.append(value)
             elif _KEY_NAME.search(str(name)) and isinstance(value, str):
                 SECRETS.add(name, value if len(value) >= _SHORTEST_KEY else "")
+
+
+def with_token(value: Any, upstream: Upstream, token: str) -> Any:
+    """Return a string, or tables of them, with `token` in the place of the upstream's key."""
+    if isinstance(value, Mapping):
+        return {key: with_token(each, upstream, token) for key, each in value.items()}
+    return upstream.hide(value, token) if isinstance(value, str) else value
 
 
 def environment_config(table: EnvironmentTable, workdir: str | None) -> harbor.EnvironmentConfig:

@@ -42,11 +42,13 @@ class _Account:
     def add(self, entry: dict[str, Any]) -> None:
         if "fault" in entry:
             self.fault = self.fault or entry
+        elif "call" in entry:
+            self.known_cost += entry["call"]
         elif entry["cost"] is None:
             self.steps_without_cost += 1
             self.trial_without_cost = entry["trial"]
         else:
-            self.known_cost += entry["cost"]
+            self.known_cost += 0 if entry.get("by_calls") else entry["cost"]
             self.highest_cost = max(self.highest_cost or 0, entry["cost"])
 
     @property
@@ -78,8 +80,6 @@ class Ledger:
         with self._lock:
             self._read_new_lines()
             own = self._accounts[agent.name]
-            # In floats, three times 0.3 is less than 0.9.
-            spent = round(sum(account.spent for account in self._accounts.values()), 9)
         if own.fault:
             raise AgentStoppedError(own.fault)
         if self._budget is None:
@@ -89,14 +89,28 @@ class Ledger:
                 f"--harbor-budget cannot be kept: {agent.name} reported no cost"
                 f" in {own.trial_without_cost}"
             )
-        if spent >= self._budget:
+        self.check_spent()
+
+    def check_spent(self) -> None:
+        with self._lock:
+            self._read_new_lines()
+            # In floats, three times 0.3 is less than 0.9.
+            spent = round(sum(account.spent for account in self._accounts.values()), 9)
+        if self._budget is not None and spent >= self._budget:
             raise CannotRunError(f"the budget of ${self._budget:g} is spent (${spent:g})")
 
-    def charge(self, agent: Agent, result: TrialResult) -> None:
-        """Count each step of an attempt, and note a fault that stops the agent."""
+    def meter(self, account: str, trial: str) -> "Meter | None":
+        return None if self._budget is None else Meter(self, account, trial)
+
+    def charge(self, agent: Agent, result: TrialResult, by_calls: bool = False) -> None:
+        """Count each step of an attempt, and note a fault that stops the agent.
+
+        With `by_calls`, a `Meter` has counted the steps' costs already.
+        """
+        names = agent.name, result.trial_name
         error = result.exception_info
         if error and error.effect is Effect.STOPS_AGENT:
-            self._add(agent, result, fault=error.exception_type, message=error.exception_message)
+            self.add(*names, fault=error.exception_type, message=error.exception_message)
         if self._budget is None or agent.is_free:
             return
         for step in (each for each in result.steps if each.agent_execution):
@@ -104,10 +118,10 @@ class Ledger:
             # An outage before the first reply is no sign that the agent never states its cost.
             broke_off = error and error.effect is not Effect.SCORED and not step.verifier
             if cost is not None or not broke_off:
-                self._add(agent, result, cost=cost)
+                self.add(*names, cost=cost, by_calls=by_calls)
 
-    def _add(self, agent: Agent, result: TrialResult, **facts: object) -> None:
-        line = json.dumps({"agent": agent.name, "trial": result.trial_name, **facts})
+    def add(self, account: str, trial: str, **facts: object) -> None:
+        line = json.dumps({"agent": account, "trial": trial, **facts})
         with open(self._path, "ab", buffering=0) as file:
             file.write(f"{line}\n".encode())
 
@@ -119,3 +133,20 @@ class Ledger:
                 entry = json.loads(line)
                 self._accounts[entry["agent"]].add(entry)
                 self._bytes_read += len(line) + 1
+
+
+@dataclass
+class Meter:
+    """Holds each model call of one attempt to the job's budget, and counts it as it ends."""
+
+    ledger: Ledger
+    account: str
+    trial: str
+    has_counted: bool = False
+
+    def check(self) -> None:
+        self.ledger.check_spent()
+
+    def charge(self, cost_usd: float) -> None:
+        self.has_counted = True
+        self.ledger.add(self.account, self.trial, call=cost_usd)

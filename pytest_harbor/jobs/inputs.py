@@ -77,6 +77,8 @@ class Inputs:
             "the limits": [settings.cpus, settings.memory, settings.timeout_multiplier],
             **self._of_agent(agent),
         }
+        stated = {"the trial's budget": settings.trial_budget, "the replay": settings.replay}
+        values |= {name: value for name, value in stated.items() if value is not None}
         packages = _packages(agent.implementation) | _packages(type(self._provider))
         values |= self._modules(frozenset(packages), frozenset(hook_files), self._root)
         if packages:  # Its SDK reads these by itself.

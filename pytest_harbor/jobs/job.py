@@ -22,6 +22,7 @@ from pytest_harbor.agents.registry import Agents
 from pytest_harbor.context import HostVariables, RunContext
 from pytest_harbor.environments.base import Provider, load_provider
 from pytest_harbor.errors import ConfigError, Effect, Phase, WorkerCrashError
+from pytest_harbor.gateway.terms import ModelUse
 from pytest_harbor.jobs import plan
 from pytest_harbor.jobs.budget import Ledger
 from pytest_harbor.jobs.counted import CountedOutcome
@@ -47,6 +48,8 @@ if TYPE_CHECKING:
     from pytest_harbor.scoring.scorecard import Scorecard
 
 _LONGEST_WAIT_SEC = 60
+#: Only a budget skips a trial in one of these phases.
+_SPENDING = (Phase.ADMISSION, Phase.AGENT, Phase.VERIFIER)
 
 
 class Message(str, Enum):
@@ -108,6 +111,7 @@ class Job:
         self._models: dict[str, str | None] = {}
         self.catalog = Catalog(settings.root)
         self._reused = PastJob(settings.reuse, "--harbor-reuse") if settings.reuse else None
+        self._replayed = PastJob(settings.replay, "--harbor-replay") if settings.replay else None
 
     @cached_property
     def provider(self) -> Provider:
@@ -135,7 +139,8 @@ class Job:
     def headline(self) -> str:
         settings = self.settings
         agents = ", ".join(settings.agents) or "none for tasks, as harbor_agents is not set"
-        return f"agents {agents}; trials {settings.trials}; on {settings.env}"
+        replay = f"; replaying {settings.replay}" if settings.replay else ""
+        return f"agents {agents}; trials {settings.trials}; on {settings.env}{replay}"
 
     def task(self, folder: Path) -> Task:
         return self.catalog.task(self.fetched.get(folder, folder))
@@ -175,10 +180,29 @@ class Job:
 
     def open(self, outputs: Iterable[FileId] = ()) -> list[str]:
         """Make the job's folder, and return what the provider has to say of itself."""
-        notes = self.provider.prepare()
+        notes = [*self.provider.prepare(), *self._exposed_keys()]
         self.folder = JobFolder.create(self.settings.jobs_dir, self.settings.job_name)
         self._outputs += outputs
         return notes
+
+    def _exposed_keys(self) -> list[str]:
+        if self.settings.no_gateway:
+            return ["without the gateway, the keys of agents and judges are in the containers"]
+        agents = filter(None, map(self.agent, self.settings.agents))
+        names = [agent.name for agent in agents if not agent.may_use_gateway]
+        return [f"{name} has no gateway, so its key is in the container" for name in names]
+
+    def _check_gateway(self, agent: Agent) -> None:
+        """Refuse an option that only the gateway can honour, for an agent that has none."""
+        options = {"replay": self.settings.replay, "trial-budget": self.settings.trial_budget}
+        for name, value in options.items():
+            if value is not None and not (agent.is_free or agent.model_upstream):
+                raise ConfigError(
+                    f"--harbor-{name} needs the gateway, which {agent.name} does not have. Name its"
+                    " model as anthropic/..., openai/... or gemini/..., and set that key."
+                )
+        if self.settings.trial_budget is not None and (why := agent.why_cost_is_unknown):
+            raise ConfigError(f"--harbor-trial-budget cannot limit {agent.name}: {why}")
 
     def invitation(self) -> dict[str, Any]:
         """Return what a worker needs to `join`, in built-in types."""
@@ -223,6 +247,7 @@ class Job:
             self.provider.check()
         for name in dict.fromkeys(trial.agent for trial in trials):
             if agent := self.agent(name):
+                self._check_gateway(agent)
                 self.ledger.check(agent)
                 agent.check()
             self._models[name] = agent.model if agent else harbor_files.model_in(name)
@@ -274,7 +299,7 @@ class Job:
                 trial.files.set_aside(number)
             number += 1
             self.folder.log(f"start {planned.folder} {planned.node_id} attempt {number}")
-            trial = _amended(trial, attempts=number)
+            trial = replace(_amended(trial, attempts=number), models=self._model_use(planned))
             attempt = self._new_attempt(trial, hooks)
             outcome = self._attempt(attempt, reusable=reusable and number == 1)
             if not self.may_retry(outcome.record, number):
@@ -283,6 +308,15 @@ class Job:
             trial, wait = attempt.trial, min(2 ** (number - 1), _LONGEST_WAIT_SEC)
             self.folder.log(f"retry {planned.folder} in {wait} s after {outcome.record.error}")
             time.sleep(wait)
+
+    def _model_use(self, planned: TrialRecord) -> ModelUse:
+        return ModelUse(
+            self.folder.path,
+            not self.settings.no_gateway,
+            self.ledger.meter(planned.agent, str(planned.folder)),
+            self.ledger.meter("the verifiers' judges", str(planned.folder)),
+            self._replayed.recorded(planned) if self._replayed else None,
+        )
 
     def may_retry(self, record: TrialRecord, attempts: int) -> bool:
         is_outside = record.effect is Effect.RETRIED and not record.is_test
@@ -309,7 +343,8 @@ class Job:
                 attempt.run(self.provider)
         if agent and not reused:
             with suppress(OSError):  # Writing the result will say that the disk is full.
-                self.ledger.charge(agent, attempt.result)
+                meter = attempt.trial.models.agent_budget
+                self.ledger.charge(agent, attempt.result, bool(meter and meter.has_counted))
         outcome = reused or attempt.outcome()
         try:
             if outcome.record.scored:
@@ -413,7 +448,7 @@ class Job:
         # A gate weighs what is unknown of its trials, but nothing weighs those of other tests.
         weighed = {trial.node_id for trial in summary.trials if settings.gates}
         unweighed = [trial for trial in summary.agent_runs if trial.node_id not in weighed]
-        if cut := [t for t in unweighed if t.status == "skipped" and t.phase is Phase.ADMISSION]:
+        if cut := [t for t in unweighed if t.status == "skipped" and t.phase in _SPENDING]:
             return f"the budget left {len(cut)} of {len(summary.agent_runs)} trials unrun"
         if any(trial.scored for trial in trials):
             return None
@@ -511,7 +546,8 @@ class RegradeJob(Job):
 
     def _new_attempt(self, trial: Trial, hooks: Hooks) -> Attempt:
         source = self._past.counterpart(trial.planned)
-        return Regrade(_amended(trial, run_id=source and source.run_id), hooks, self._past)
+        kept = {key: getattr(source, key) for key in ("run_id", "replayed")} if source else {}
+        return Regrade(_amended(trial, **kept), hooks, self._past)
 
 
 def _amended(trial: Trial, **facts: object) -> Trial:

@@ -90,6 +90,7 @@ def make_plan(selection: Selection, settings: Settings, job_name: str, job_id: s
             node_id=node_id,
             case=task.case.id if task.case else None,
             score_range=task.score_range,
+            replayed=bool(settings.replay),
             # So that shards of different versions of a task cannot be merged.
             task_digest=digest_of(task) if settings.shard else None,
         )

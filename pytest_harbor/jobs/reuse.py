@@ -32,6 +32,7 @@ class PastJob:
         self._names_by_id: dict[str, str] = {}
         self.summary = load_summary(path)
         trials = self.summary.task_trials
+        self._runs = {trial.node_id: trial for trial in self.summary.agent_runs}
         for trial in trials:
             self._trials.setdefault(trial.task, {})[trial.agent, trial.number] = trial
             self._names_by_id[trial.task_id] = trial.task
@@ -45,6 +46,15 @@ class PastJob:
         """Return the trial of the same task, agent and number, if it ran."""
         found = self.of_task(planned.task, planned.task_id).get((planned.agent, planned.number))
         return found if found and found.status != "unrun" else None
+
+    def recorded(self, planned: TrialRecord) -> Folder:
+        """Return the files of the trial to replay. With another model, it shows the difference."""
+        found = self._runs.get(planned.node_id) or self.counterpart(planned)
+        base = planned.agent.partition("@")[0]
+        for (agent, number), trial in self.of_task(planned.task, planned.task_id).items():
+            if not found and (agent.partition("@")[0], number) == (base, planned.number):
+                found = trial
+        return self.folder.files_of(found) if found else Folder(None)
 
     def reuse(
         self, trial: Trial, new: TrialResult, inputs: dict[str, str], project: Mapping[str, str]

@@ -25,13 +25,15 @@ _LOWEST = {
     "limit": 1,
     "retries": 0,
     "budget": 0,
+    "trial_budget": 0,
     "cpus": 0,
     "memory": 0,
     "timeout_multiplier": 0.001,
 }
 _NOT_FOR_AN_AUDIT = ("agents", "gates", "fail_under", "baseline", "reuse", "regrade", "budget")
+_LIMITING = ("threshold", "reward_key", "budget", "trial_budget")
 #: Without these a run could pass wrongly or overspend, so they are looked for in every file.
-_DECISIVE = (*GATING, *(o for o in OPTIONS if o.field in ("threshold", "reward_key", "budget")))
+_DECISIVE = (*GATING, *(o for o in OPTIONS if o.field in _LIMITING))
 
 
 @contextmanager
@@ -173,7 +175,7 @@ def _apply_job_file(config: pytest.Config, given: dict[str, Any]) -> None:
 
 def _drop_for_other_modes(config: pytest.Config, given: dict[str, Any]) -> None:
     """Drop a mode that only the configuration file asks for, and its agents in an audit."""
-    for mode in ("regrade", "audit", "lint"):
+    for mode in ("regrade", "replay", "audit", "lint"):
         if not config.getoption(f"harbor_{mode}"):
             given.pop(mode, None)
     for option in OPTIONS:
@@ -221,6 +223,10 @@ def _check(settings: Settings) -> None:
     name = settings.job_name
     if name and (name != Path(name).name or name == ".."):
         raise ConfigError(f"--harbor-job-name={name} must be a plain name; see --harbor-jobs-dir")
+    if settings.replay and (settings.regrade or settings.reuse or settings.audit):
+        raise ConfigError("--harbor-replay cannot go with a reuse, a regrade or an audit")
+    if settings.replay and settings.no_gateway:
+        raise ConfigError("--harbor-replay needs the gateway: drop --harbor-no-gateway")
     if settings.regrade and settings.reuse:
         raise ConfigError("--harbor-regrade runs no agent, so --harbor-reuse cannot go with it")
 

@@ -71,6 +71,8 @@ def _agent(card: Scorecard, sample: Sample, most_rows: int | None) -> Section:
     )
     if reused := sum(trial.reused for trial in trials):
         title += f", {reused} reused"
+    if replayed := sum(trial.replayed for trial in trials):
+        title += f", {replayed} replayed"
     tasks = list(sample.tasks)
     remarks = []
     if most_rows is not None and len(tasks) > most_rows:

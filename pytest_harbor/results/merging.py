@@ -22,6 +22,10 @@ def merge(summaries: Sequence[Summary]) -> Summary:
                 " reward keys or score ranges, so their passes cannot be added up. Report them one"
                 " at a time, or judge all by one --threshold, --reward-key and --score-range."
             )
+    if any(trial.replayed for summary in summaries for trial in summary.trials) and not (
+        (sources := _sources(summaries)) is None or sources.are_shards
+    ):
+        raise ConfigError("a replay repeats its job's trials, so it cannot be added to other jobs.")
     by_task_and_agent: dict[tuple[str, str], list[_Recorded]] = defaultdict(list)
     for summary in summaries:
         for trial in summary.judged(first.rule).trials:

@@ -145,6 +145,8 @@ class TrialRecord(Stored):
     verification: str | None = None
     attempts: int = 1
     reused: bool = False
+    #: The model's replies came from a recording, so the trial says nothing new of the model.
+    replayed: bool = False
     #: Why `--harbor-reuse` ran the trial again.
     rerun_because: str | None = None
     #: This is the outcome of a user's test that counts as a trial. It has a score but no rewards.

@@ -3,8 +3,9 @@
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -34,6 +35,7 @@ from pytest_harbor.tasks import scripts
 from pytest_harbor.tasks.config import MAIN_SERVICE
 from pytest_harbor.tasks.network import NetworkPolicy
 from pytest_harbor.tasks.step import Step
+from pytest_harbor.trials.model_calls import AgentModel
 from pytest_harbor.trials.trial import Trial
 
 _SETUP_TIMEOUT_SEC = 360
@@ -49,6 +51,7 @@ class AgentDriver:
     trial: Trial
     agent: Agent
     environment: Environment
+    model: AgentModel | None = None
 
     def context(self, step: Step) -> AgentContext:
         """Make what the agent is told about a step, and the folder for its logs."""
@@ -71,6 +74,8 @@ class AgentDriver:
             variables=trial.host.variables,
             skills_dir=skills_dir or (_DEFAULT_SKILLS_DIR if config.skills else None),
             stream=announce if trial.settings.stream else None,
+            gateway=self.model.gateway if self.model else None,
+            upstream=self.model.upstream if self.model else None,
         )
 
     def set_up(self, context: AgentContext) -> None:
@@ -91,12 +96,20 @@ class AgentDriver:
 
     def run(self, context: AgentContext) -> None:
         """Run the agent on a step. Its timeout is raised only once its processes are dead."""
+        with self.model.step(context, self.environment) if self.model else nullcontext():
+            self._run(context)
+
+    def _run(self, context: AgentContext) -> None:
         view, stated = self._view(context), context.step.agent_timeout_sec
         limit = stated and self.trial.settings.scaled(stated)
         late = AgentTimeoutError(f"the agent was stopped at its timeout of {limit or 0:g} s")
         try:
             try:
-                within(limit, lambda: self.agent.run(context.instruction, view, context), late)
+                work = partial(self.agent.run, context.instruction, view, context)
+                if self.model:
+                    self.model.gateway.run(work, limit, late)
+                else:
+                    within(limit, work, late)
             except AgentTimeoutError:
                 within(_LAST_WORD_SEC, lambda: self.agent.at_timeout(view), late)
                 raise
@@ -116,15 +129,20 @@ class AgentDriver:
             view.close()
 
     def take_output(self, context: AgentContext) -> Trajectory | None:
-        """Copy the logs. Return the agent's own trajectory, else the one in its logs."""
+        """Copy the logs. Return the trajectory of the agent, of its logs or of its calls."""
         self.trial.take_logs(self.environment, AGENT_LOGS, context.logs_dir)
-        path = context.logs_dir / TRAJECTORY_FILE
-        if trajectory := self.agent.trajectory(context):
-            if not path.is_dir():
-                self.trial.files.write(path, trajectory.to_json())
-                with suppress(EngineError):  # If the container is gone, the verifier will say so.
-                    self.environment.replace_file(f"{AGENT_LOGS}/{path.name}", path.read_bytes())
-            return trajectory
+        path, made = context.logs_dir / TRAJECTORY_FILE, self.agent.trajectory(context)
+        trajectory = made or self._trajectory_in_logs(context)
+        is_new = made or context.has_called_model
+        if self.model:
+            trajectory = self.model.complete(trajectory, context)
+        if trajectory and is_new and not path.is_dir():
+            self.trial.files.write(path, trajectory.to_json())
+            with suppress(EngineError):  # If the container is gone, the verifier will say so.
+                self.environment.replace_file(f"{AGENT_LOGS}/{path.name}", path.read_bytes())
+        return trajectory
+
+    def _trajectory_in_logs(self, context: AgentContext) -> Trajectory | None:
         try:
             return Folder(context.logs_dir).load(TRAJECTORY_FILE, Trajectory)
         except ConfigError as error:
@@ -132,7 +150,9 @@ class AgentDriver:
             return None
 
     def _view(self, context: AgentContext) -> "AgentView":
-        return AgentView(self.environment, context.step.agent_user, self.agent.config.env)
+        env = self.agent.config.env
+        env = self.model.gateway.variables(env) if self.model else env
+        return AgentView(self.environment, context.step.agent_user, env)
 
     def _upload(self, uploads: list[tuple[str, Path]]) -> None:
         archive = Archive()

@@ -3,7 +3,7 @@
 import errno
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -50,7 +50,7 @@ from pytest_harbor.results.trial import (
 )
 from pytest_harbor.tasks.step import Step
 from pytest_harbor.text import printable
-from pytest_harbor.trials import startup
+from pytest_harbor.trials import model_calls, startup
 from pytest_harbor.trials.agent import AgentDriver
 from pytest_harbor.trials.artifacts import Artifacts
 from pytest_harbor.trials.trial import HarborResult, Hooks, Trial
@@ -206,6 +206,8 @@ class Attempt:
             result.agent_result = Usage.model_validate(sums)
         missing = [None] * (len(result.steps) - len(self._trajectories))
         numbers = Trajectory.numbers_of([*self._trajectories, *missing])
+        if (judge_cost := total(trial.models.judge_costs)) is not None:
+            numbers["judge_cost"] = judge_cost
         form = self.verification.form
         facts = {"numbers": numbers, "verification": form.value if form else None}
         record = judge(
@@ -247,9 +249,16 @@ class AgentAttempt(Attempt):
     def check(self) -> None:
         super().check()
         self._agent.check_task(self.trial.task)
+        model_calls.check_recording(self.trial, self._agent)
+
+    def run(self, provider: Provider) -> None:
+        with ExitStack() as self._cleanup:
+            super().run(provider)
 
     def _begin(self, provider: Provider) -> None:
         trial, agent, result = self.trial, self._agent, self.result
+        if agent.model_upstream:
+            model_calls.import_early()
         spec = startup.agent_spec(trial.task, trial.host, agent.allowed_hosts)
         if trial.verify and not trial.trusted:
             check_verifiers(trial.verifier_specs, provider, trial.folder.parent)
@@ -264,7 +273,11 @@ class AgentAttempt(Attempt):
             self.running.append(environment)
             self.hooks.environment_started(environment, trial.task)
         self.phase = Phase.AGENT_SETUP
-        self._driver = AgentDriver(trial, agent, environment)
+        model = None
+        if agent.model_upstream:
+            model = model_calls.AgentModel(trial, agent, agent.model_upstream)
+            self._cleanup.callback(model.close)
+        self._driver = AgentDriver(trial, agent, environment, model)
         result.agent_setup = Timing()
         with result.agent_setup.measure():
             self._driver.set_up(self._driver.context(trial.steps[0]))

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 
 from pytest_harbor.context import RunContext
 from pytest_harbor.environments.base import (
@@ -15,6 +16,7 @@ from pytest_harbor.environments.base import (
 from pytest_harbor.environments.packing import Archive
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.errors import ExecTimeoutError, HealthcheckError, StepSetupError, TrialError
+from pytest_harbor.gateway.judges import has_judge
 from pytest_harbor.tasks import scripts
 from pytest_harbor.tasks.config import Healthcheck
 from pytest_harbor.tasks.step import Step, Verifier
@@ -58,7 +60,9 @@ def agent_spec(task: Task, host: RunContext, agent_hosts: Iterable[str] = ()) ->
     """Describe the agent's environment, with every network policy that it will be under."""
     policies = [step.agent_network.allowing(agent_hosts) for step in task.steps]
     policies += [step.verifier.network for step in task.steps if not step.verifier.separate]
-    return EnvironmentSpec.of(task, task.environment, policies, host.settings, host.variables)
+    spec = EnvironmentSpec.of(task, task.environment, policies, host.settings, host.variables)
+    is_judged = any(has_judge(step, host) for step in task.steps if not step.verifier.separate)
+    return replace(spec, allows_raw_sockets=not is_judged)
 
 
 def verifier_spec(task: Task, host: RunContext, verifier: Verifier) -> EnvironmentSpec | None:

@@ -13,6 +13,7 @@ from pytest_harbor.environments.container import Container
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.environments.unpacking import Download
 from pytest_harbor.errors import DownloadLimitError
+from pytest_harbor.gateway.terms import ModelUse
 from pytest_harbor.results.changes import CHANGES_FILE, FileChanges
 from pytest_harbor.results.folder import VERIFIER_OUTPUT, Folder, TrialFolder
 from pytest_harbor.results.summary import PassRule, TrialRecord
@@ -63,6 +64,7 @@ class Trial:
     #: Replaces the task's instruction, and its steps by the first.
     instruction: str | None = None
     verify: bool = True
+    models: ModelUse = field(default_factory=ModelUse)
     #: Whether the agent stands for the task's own solution, and so is verified in place.
     trusted: bool = False
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -13,7 +13,6 @@ from pytest_harbor import limits
 from pytest_harbor.context import RunContext
 from pytest_harbor.environments.base import LOGS, TESTS, VERIFIER_LOGS, Provider
 from pytest_harbor.environments.container import Container
-from pytest_harbor.environments.deadline import within
 from pytest_harbor.environments.packing import Archive
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.errors import (
@@ -29,6 +28,8 @@ from pytest_harbor.errors import (
     VerifierOutputParseError,
     VerifierTimeoutError,
 )
+from pytest_harbor.gateway.judges import Judge
+from pytest_harbor.gateway.terms import ModelUse
 from pytest_harbor.masking import SECRETS
 from pytest_harbor.results.rewards import REWARD_FILES, parse_rewards
 from pytest_harbor.results.summary import PassRule
@@ -67,6 +68,8 @@ class VerifiedTrial(Protocol):
     def steps(self) -> tuple[Step, ...]: ...
     @property
     def damage(self) -> Problem | None: ...
+    @property
+    def models(self) -> ModelUse: ...
     def step_folder(self, step: Step) -> Path: ...
     def log(self, line: str) -> None: ...
     def take_logs(self, environment: Container, source: str, target: Path) -> None: ...
@@ -133,16 +136,17 @@ class StepVerifier:
     def _run_to_its_timeout(self) -> int:
         limit = self.trial.host.settings.scaled(self.step.verifier.timeout_sec)
         late = VerifierTimeoutError(f"the verifier was stopped at its timeout of {limit:g} s")
+        env = self.trial.host.variables.expand(self.step.verifier.env, self.trial.task.config_file)
+        judge = Judge(self.step, self.container, env, self.trial.models, self.logs)
         try:
             # `timeout_sec` would leave its mark on the verifier's processes.
-            return within(limit, self._run_script, late)
+            return judge.run(self._run_script, limit, late)
         except VerifierTimeoutError:
             self._take_logs()
             raise VerifierTimeoutError(f"{late}. {self._output}") from None
 
-    def _run_script(self) -> int:
+    def _run_script(self, env: Mapping[str, str]) -> int:
         container, settings = self.container, self.step.verifier
-        env = self.trial.host.variables.expand(settings.env, self.trial.task.config_file)
         command = f"({SCRIPT}) > {VERIFIER_LOGS}/{OUTPUT_FILE} 2>&1"
         try:
             return container.exec(command, env=env, user=settings.user).return_code

@@ -1,1 +1,1 @@
-"""Turns what an agent's program prints into its trajectory and its fault."""
+"""Turns what an agent's program prints into the steps of its trajectory."""

@@ -6,8 +6,6 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
-from pytest_harbor.results.trajectory import FinalMetrics, StepMetrics
-
 
 @dataclass(frozen=True)
 class Started:
@@ -21,7 +19,6 @@ class Replied:
 
     reply_id: str
     model: str | None
-    metrics: StepMetrics | None
     timestamp: str | None
 
 
@@ -45,20 +42,10 @@ class Returned:
 
 
 @dataclass(frozen=True)
-class Spent:
-    """The program stated its totals so far."""
-
-    totals: FinalMetrics
-
-
-@dataclass(frozen=True)
 class Failed:
-    """A request to the model failed."""
+    """The program gave up on a request to the model. Only the gateway can tell why."""
 
-    #: None for a request that was refused for its content, which may be the agent's doing.
-    kind: type[Exception] | None
     message: str
-    will_retry: bool = False
 
 
 @dataclass(frozen=True)
@@ -68,7 +55,7 @@ class Ended:
     message: str = ""
 
 
-Event = Started | Replied | Said | Called | Returned | Spent | Failed | Ended
+Event = Started | Replied | Said | Called | Returned | Failed | Ended
 
 
 class Shape(BaseModel):

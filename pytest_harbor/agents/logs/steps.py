@@ -1,6 +1,6 @@
 """Turns events into a trajectory."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from pytest_harbor.agents.logs import events
@@ -16,20 +16,23 @@ from pytest_harbor.results.trajectory import (
 )
 
 
-def trajectory(log: Iterable[Event], instruction: str, agent: TrajectoryAgent) -> Trajectory:
-    """Make one step of each reply of the model. The log may break off anywhere."""
-    session, totals, replies = None, None, _Replies()
+def trajectory(
+    log: Iterable[Event], instruction: str, agent: TrajectoryAgent, usage: Mapping[str, StepMetrics]
+) -> Trajectory:
+    """Make one step of each reply of the model, whose `usage` is given by its id.
+
+    The log may break off anywhere.
+    """
+    session, replies = None, _Replies(usage)
     for event in log:
         match event:
             case events.Started():
                 session = session or event.session
-            case events.Spent():
-                totals = event.totals
             case _:
                 replies.add(event)
     prompt = TrajectoryStep(step_id=1, source="user", message=instruction)
     steps = [reply.as_step(number) for number, reply in enumerate(replies.all, 2)]
-    return Trajectory(session_id=session, agent=agent, steps=[prompt, *steps], final_metrics=totals)
+    return Trajectory(session_id=session, agent=agent, steps=[prompt, *steps])
 
 
 @dataclass
@@ -59,7 +62,8 @@ class _Reply:
 class _Replies:
     """Sorts events by the reply that they belong to."""
 
-    def __init__(self) -> None:
+    def __init__(self, usage: Mapping[str, StepMetrics]) -> None:
+        self._usage = usage
         self.all: list[_Reply] = []
         self._by_id: dict[str, _Reply] = {}
         self._by_call: dict[str, _Reply] = {}
@@ -70,7 +74,7 @@ class _Replies:
             case events.Replied():
                 self._open = self._by_id.get(event.reply_id)
                 reply = self._by_id[event.reply_id] = self._current()
-                reply.model, reply.metrics = event.model, event.metrics
+                reply.model, reply.metrics = event.model, self._usage.get(event.reply_id)
                 reply.timestamp = reply.timestamp or event.timestamp
             case events.Said(is_reasoning=True):
                 self._current().reasoning.append(event.text)

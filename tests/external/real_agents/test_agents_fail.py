@@ -37,7 +37,7 @@ def test_a_rejected_key_stops_the_trials_of_all_workers(project, agents, program
     assert started(project) <= 2
     advice = f"{agents.url}{program.path} rejected the key; check {program.variables}_API_KEY"
     assert advice in run.stdout.str()
-    assert agents.requests.count('"POST"') <= 12  # Left alone, Claude Code asks for 3 minutes.
+    assert agents.requests.count('"POST"') <= 2  # Left alone, Claude Code asks for 3 minutes.
 
 
 @both
@@ -65,9 +65,9 @@ def test_a_rate_limit_is_retried_and_stops_nothing(project, agents, program):
     assert project.result["environment_setup"]
 
 
-def test_an_outage_that_outlasts_the_timeout_is_no_score(project, agents):
+def test_an_outage_from_mid_run_to_the_timeout_is_no_score(project, agents):
     project.task(files={TOML: "[agent]\ntimeout_sec = 15\n"})
-    agents.run(CLAUDE, key="key-fail-503").assert_outcomes(errors=1)
+    agents.run(CLAUDE, key="key-late-fail-529").assert_outcomes(errors=1)
     assert project.trials[0]["error"] == "ApiError"
 
 
@@ -86,7 +86,7 @@ def test_a_timeout_is_scored_and_keeps_its_trajectory(project, agents, program):
     assert trial["error"] == "AgentTimeoutError"
     assert trial["numbers"]["tool_calls"] >= 2
     assert trial["numbers"]["tokens"] >= 110
-    assert ("cost" in trial["numbers"]) == (program is CLAUDE)
+    assert trial["numbers"]["cost"] > 0
 
 
 @both
@@ -102,7 +102,7 @@ def test_a_dead_mcp_server_is_an_outside_fault(project, agents, program):
 @both
 def test_text_from_the_model_or_its_tools_is_no_fault(project, agents, program):
     lines = " ".join(f"'{json.dumps(line)}'" for line in FORGED[program])
-    output = "/proc/$(cat /installed-agent/home-*/pid)/fd/1"
+    output = "$(grep -la '^/installed-agent/c' /proc/*/cmdline | sed s,cmdline,fd/1,)"
     command = f"printf '%s\\n' {lines} | tee {output} /logs/agent/{program}.txt; sleep 1"
     words = "API Error: 401 authentication_failed. unexpected status 429"
     project.task(files={"instruction.md": f"{shell(command)} SAY[{words}]"})
@@ -132,7 +132,7 @@ def test_a_mistyped_url_is_shown_without_its_credentials(project, agents):
     agents.monkeypatch.setattr(agents, "url", url + "/responses?key=made-up-query#")
     run = agents.run(CODEX, model="no-such-model", variant=IMPATIENT[CODEX])
     run.assert_outcomes(errors=1)
-    run.stdout.re_match_lines([r".*//me:\[masked\]@[\d.:]+/v2/\[masked\]/.*OPENAI_BASE_URL"])
+    run.stdout.re_match_lines([r".*//[\d.:]+/v2/\[masked\]/.*OPENAI_BASE_URL"])
     written = [path.read_bytes() for path in project.job.rglob("*") if path.is_file()]
     assert b"made-up" not in b"".join([*written, run.stdout.str().encode()])
 

@@ -57,7 +57,7 @@ def test_both_solve_an_example_on_two_workers_with_one_version_each(project, age
     for trial in project.trials:
         numbers = trial["numbers"]
         assert (numbers["tool_calls"], numbers["turns"], numbers["tokens"]) == (1, 2, 220)
-        assert numbers["cost"] > 0 if trial["agent"] == names[0] else "cost" not in numbers
+        assert numbers["cost"] > 0
     for name in names:
         run.stdout.re_match_lines([rf"harbor: \[.*{name}-2\] > \w+ .*/app/hello.txt.*"])
 
@@ -194,7 +194,7 @@ def test_a_plain_user_with_an_awkward_instruction_leaves_a_server_but_no_key(
     ((_, output),) = agents.calls
     assert "4321\n" in output
     assert "Read-only file system" in output
-    assert "_API_KEY=[masked]" in (project.trial / "agent/env.txt").read_text()
+    assert "_API_KEY=sk-harbor-" in (project.trial / "agent/env.txt").read_text()
     sent = [json.loads(line)["body"] for line in agents.requests.splitlines()]
     assert instruction in scripted_model.text_of(sent)
     written = [project.path / "junit.xml", *filter(Path.is_file, project.job.rglob("*"))]
@@ -203,7 +203,7 @@ def test_a_plain_user_with_an_awkward_instruction_leaves_a_server_but_no_key(
 
 
 @both
-def test_without_a_network_it_reaches_the_model_and_no_other_address(project, agents, program):
+def test_without_a_network_it_reaches_the_model_and_no_address(project, agents, program):
     model = urlsplit(agents.url)
     connect = f"timeout 5 bash -c ': </dev/tcp/{model.hostname}/{model.port}'"
     files = {
@@ -218,7 +218,7 @@ def test_without_a_network_it_reaches_the_model_and_no_other_address(project, ag
     )
     run = agents.run(program, "-s")
     run.assert_outcomes(passed=1)
-    assert f"opens ['{model.hostname}']" in run.stdout.str()
+    assert "opens []" in run.stdout.str()
     first = next(filter(None, (json.loads(line)["body"] for line in agents.requests.splitlines())))
     offered = [tool.get("name") or tool["type"] for tool in first["tools"]]
     assert not {"WebSearch", "web_search"} & set(offered)
@@ -227,10 +227,10 @@ def test_without_a_network_it_reaches_the_model_and_no_other_address(project, ag
 @both
 def test_it_calls_nothing_but_the_model(project, agents, program):
     project.task()
-    only_model = urlsplit(agents.url).hostname
-    proxy = f'env = {{ HTTPS_PROXY = "{agents.url}", NO_PROXY = "{only_model}" }}'
+    proxy = f'env = {{ HTTPS_PROXY = "{agents.url}", HTTP_PROXY = "{agents.url}" }}'
     agents.run(program, variant=proxy).assert_outcomes(passed=1)
     assert '"CONNECT"' not in agents.requests
+    assert '"path": "http' not in agents.requests
 
 
 def test_a_provider_without_volumes_gets_the_program_by_upload(project, agents):
@@ -272,7 +272,7 @@ def test_the_tokens_of_codexs_subagents_count(project, agents, fork):
     assert numbers["tokens"] == 110 * replies
 
 
-def test_the_cost_of_a_model_whose_price_claude_code_only_guesses_is_unknown(project, agents):
+def test_the_cost_of_a_model_without_a_price_is_unknown(project, agents):
     project.task()
     agents.run(CLAUDE, model="gateway/own-model").assert_outcomes(passed=1)
     assert "cost" not in project.trials[0]["numbers"]

@@ -16,6 +16,7 @@ def test_wherever_the_log_breaks_off(path):
     read = codex.read if path.name.startswith("codex") else claude_code.read
     log = [event for line in path.read_bytes().splitlines() for event in read(line)]
     for length in range(len(log) + 1):
-        ours = steps.trajectory(log[:length], "Do it.", TrajectoryAgent(name="it", version="1"))
+        agent = TrajectoryAgent(name="it", version="1")
+        ours = steps.trajectory(log[:length], "Do it.", agent, {})
         theirs = Trajectory.model_validate_json(ours.to_json())
         assert (theirs.schema_version, len(theirs.steps)) == ("ATIF-v1.8", len(ours.steps))

@@ -2,15 +2,15 @@
 
 import json
 import os
-from pathlib import Path
 
 import pytest
 from harbor.models.trajectories import Trajectory
 
 from cases import DOCKERFILE, TEST, TOML, bash, dockerfile, passes_if
 from manual import commands
+from upstreams import ASK
 
-LOGS = Path(__file__).parents[2] / "support" / "agent_logs"
+UPLOAD = '\nupload."ask.sh" = "/ask.sh"'
 TMUX = {
     DOCKERFILE: dockerfile(
         "RUN apt-get update && apt-get install --yes --no-install-recommends tmux"
@@ -70,9 +70,6 @@ class Program(BaseInstalledAgent):
 
     async def run(self, instruction, environment, context):
         await self.exec_as_agent(environment, self.extra_env["RUN"])
-
-    def populate_context_post_run(self, context):
-        context.n_output_tokens = int(self.extra_env.get("REPLIED", 0))
 """
 
 
@@ -102,6 +99,9 @@ def test_terminus_solves_a_task_without_network(project, model):
     assert numbers["cost"] > 0
     Trajectory.model_validate_json((project.trial / "agent/trajectory.json").read_text())
 
+    project.run(f"--harbor-replay={project.job}", agent="terminus").assert_outcomes(passed=1)
+    assert len(model.prompts) == calls
+
 
 def test_a_rejected_key_is_no_score(project, model, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "made-up-fail-401")
@@ -112,7 +112,7 @@ def test_a_rejected_key_is_no_score(project, model, monkeypatch):
     assert "made-up-fail-401" not in job_text(project)
 
 
-def test_an_installed_agent_reaches_its_model_from_a_closed_network(project, model, python_tools):
+def test_an_installed_agent_reaches_its_model_from_no_network(project, model, python_tools):
     project.task(files=python_tools | {TOML: '[environment]\nnetwork_mode = "no-network"\n'})
     variants(project, mini='agent = "harbor:mini-swe-agent"\nkwargs = { skip_install = true }')
     project.pytest("--harbor-agent=mini@openai/gpt-4o", timeout=900).assert_outcomes(passed=1)
@@ -121,6 +121,10 @@ def test_an_installed_agent_reaches_its_model_from_a_closed_network(project, mod
     assert numbers["tool_calls"] == 2
     Trajectory.model_validate_json((project.trial / "agent/trajectory.json").read_text())
     assert os.environ["OPENAI_API_KEY"] not in job_text(project)
+
+    calls, replay = len(model.prompts), f"--harbor-replay={project.job}"
+    project.pytest("--harbor-agent=mini@openai/gpt-4o", replay).assert_outcomes(passed=1)
+    assert len(model.prompts) == calls
 
 
 def test_a_custom_agent_gets_its_settings_and_its_logs_are_masked(project, monkeypatch):
@@ -172,78 +176,62 @@ def outcomes(project):
     return {trial["agent"]: (trial["status"], trial["error"]) for trial in project.trials}
 
 
-def test_once_a_model_has_spoken_only_last_words_name_a_fault(project):
-    def program(run, replied=9, install="true"):
-        env = f'RUN = {json.dumps(run)}, REPLIED = "{replied}", INSTALL = "{install}"'
-        return f'agent = "custom:Program"\nenv = {{ {env} }}'
+def test_only_without_the_gateway_the_output_names_a_fault(project, model):
+    def program(run, install="true"):
+        env = f'RUN = {json.dumps(run)}, INSTALL = "{install}"'
+        return f'agent = "custom:Program"\nmodel = "openai/gpt-4o"\nenv = {{ {env} }}'
 
-    limited = "echo rate limit exceeded"
-    events = """echo '{"output": "Connection refused"}'; echo '{"end": "out of turns"}'"""
+    limited = "echo rate limit exceeded; exit 1"
     tables = {
-        "silent": program(f"{limited}; seq 9; exit 1", replied=0),
-        "outage": program(f"seq 9999; {limited}; exit 1"),
-        "key": program("echo Invalid API key >&2; exit 1"),
-        "quoted": program(f"{limited}; seq 9; exit 1"),
-        "events": program(f"{events}; exit 1"),
-        "killed": program(f"{limited}; exit 137"),
+        "silent": program(limited),
+        "quoted": program(f"source /ask.sh; ask; {limited}") + UPLOAD,
         "full": program("echo 'API Error: prompt is too long: 9 tokens > 8 maximum'; exit 1"),
         "broken": program("true", install="false"),
     }
+    project.write("ask.sh", ASK)
     project.task()
     variants(project, **tables)
     project.pytest(*(f"--harbor-agent={name}" for name in tables))
     scored = ("failed", "NonZeroAgentExitCodeError")
     assert outcomes(project) == {
-        "silent": ("error", "ApiRateLimitError"),
-        "outage": ("error", "ApiError"),
-        "key": ("error", "ApiError"),
+        "silent": ("error", "ApiError"),
         "quoted": scored,
-        "events": scored,
-        "killed": scored,
         "full": scored,
         "broken": ("error", "AgentSetupError"),
     }
 
 
 @pytest.mark.parametrize(
-    ("program", "model"), [("claude-code", "anthropic/m"), ("codex", "openai/m")]
+    ("program", "model_name"), [("claude-code", "anthropic/m"), ("codex", "openai/m")]
 )
-def test_claude_code_and_codex_are_judged_as_the_built_in_ones(
-    project, monkeypatch, program, model
+def test_claude_code_and_codex_get_the_gateways_url_and_no_key(
+    project, model, monkeypatch, program, model_name
 ):
-    """Each is played by a script that prints a recording of the real program."""
+    """Each is played by a script that looks for the key, and for where it would call."""
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "made-up-key-9c02aa51")
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", model.url.removesuffix("/v1"))
+    places = '/proc/[0-9]*/{environ,cmdline} /logs "${CODEX_HOME:-/logs}"/*'
+    script = bash(
+        '[ "$1" = --version ] && exit; cat >/dev/null',
+        f"grep -qRa 'made-up-ke[y]' {places} || grep -qRa 127.0.0.1:6 {places} || exit 0",
+        f"grep -qRa 'made-up-ke[y]' {places} || echo hello > /app/out.txt",
+    )
+    project.write("program.sh", script)
+    project.task()
+    table = (
+        f'agent = "harbor:{program}"\nmodel = "{model_name}"\nkwargs.skip_install = true\n'
+        f'upload."program.sh" = "/usr/local/bin/{program.removesuffix("-code")}"'
+    )
+    variants(project, kept=table, exposed=f"{table}\ngateway = false")
+    project.pytest("--harbor-agent=kept", "--harbor-agent=exposed")
+    assert [trial["status"] for trial in project.trials] == ["passed", "failed"]
 
-    def recorded(name):
-        return (LOGS / f"{program}-{name}.jsonl").read_text("utf-8").splitlines(keepends=True)
 
-    work = recorded("solved")[:-1]
-    retries = [line for line in recorded("401") if "api_retry" in line or "Reconnecting" in line]
-    monkeypatch.setenv("ANTHROPIC_API_KEY", "made-up-key-4b7e1d09")
-    monkeypatch.setenv("OPENAI_API_KEY", "made-up-key-4b7e1d09")
-    project.task(files={TOML: "[agent]\ntimeout_sec = 15\n"})
-    endings = {
-        "outage": (recorded("unreachable")[-2:], "exit 1"),
-        "refused": (recorded("400")[-2:], "exit 1"),
-        "waiting": (retries[:1], "sleep 600"),
-        "slow": (retries[:1] + work[-1:], "sleep 600"),
-    }
-    start = '[ "$1" = --version ] && exit; cat >/dev/null'
-    tables = {}
-    for name, (lines, end) in endings.items():
-        log = "".join(work + lines)
-        project.write(f"{name}.sh", bash(start, f"cat <<'END'\n{log}END", end))
-        tables[name] = (
-            f'agent = "harbor:{program}"\nmodel = "{model}"\nkwargs.skip_install = true\n'
-            f'upload."{name}.sh" = "/usr/local/bin/{program.removesuffix("-code")}"'
-        )
-    variants(project, **tables)
-    project.pytest(*(f"--harbor-agent={name}" for name in tables))
-    assert outcomes(project) == {
-        "outage": ("error", "ApiError"),
-        "refused": ("failed", "NonZeroAgentExitCodeError"),
-        "waiting": ("error", "ApiError"),
-        "slow": ("failed", "AgentTimeoutError"),
-    }
+def test_an_installed_agent_on_bedrock_needs_the_gateway_off_by_name(project):
+    project.task()
+    result = project.run(agent="harbor:mini-swe-agent@bedrock/anthropic.claude-v2")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stderr.fnmatch_lines(["*cannot stand between*`gateway = false`*"])
 
 
 def test_an_outage_after_the_first_reply_is_no_score(project, model, python_tools, monkeypatch):

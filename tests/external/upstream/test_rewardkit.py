@@ -40,6 +40,8 @@ def test_file_criteria_and_a_judge_give_the_rewards(project, model, python_tools
     oracle, nop = project.trials
     assert oracle["rewards"] == {"files": 1, "style": 1}
     assert nop["rewards"]["files"] == 0
+    assert oracle["numbers"]["judge_cost"] > 0
+    assert "cost" not in oracle["numbers"]
     assert any("greeting friendly" in each and "hello" in each for each in model.prompts)
     details = project.job / oracle["folder"] / "verifier/reward-details.json"
     assert json.loads(details.read_text()).keys() == {"files", "style"}
@@ -51,4 +53,4 @@ def test_a_judge_that_fails_leaves_the_trial_unscored(project, model, python_too
     result = project.pytest("--harbor-agent=oracle", "--harbor-pass-env=OPENAI_*", timeout=900)
     result.assert_outcomes(errors=1)
     assert model.prompts
-    assert project.trials[0]["error"] == "RewardFileNotFoundError"
+    assert project.trials[0]["reason"].startswith("the verifier's judge cannot work")

@@ -4,9 +4,10 @@ import json
 
 import pytest
 
+LOCAL = {"OPENAI_BASE_URL": "http://127.0.0.1:9/v1"}
 AGENTS = """
 from pytest_harbor import Agent
-from pytest_harbor.agents import faults
+from pytest_harbor.gateway import faults
 
 class Paid(Agent):
     def run(self, instruction, environment, context):
@@ -98,7 +99,9 @@ def test_a_rejected_key_stops_only_that_agent(project):
 @pytest.mark.parametrize(
     ("agent", "env", "option", "complaint"),
     [
-        ("codex", {"OPENAI_API_KEY": "made-up"}, "--harbor-budget=1", "cannot limit codex"),
+        ("codex@openai/own", LOCAL, "--harbor-budget=1", "the price list lacks own"),
+        ("codex@openai/own", LOCAL, "--harbor-trial-budget=1", "the price list lacks own"),
+        ("mine:Paid", {}, "--harbor-trial-budget=1", "needs the gateway"),
         ("oracle", {}, "--harbor-budget=-1", "a number from 0"),
         ("codex", {}, "-q", "set OPENAI_API_KEY"),
         ("claude-code", {"ANTHROPIC_API_KEY": " "}, "-n2", "set ANTHROPIC_API_KEY or"),

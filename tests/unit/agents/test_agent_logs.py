@@ -5,13 +5,18 @@ Fields of Claude Code's lines that no parser reads were left out of the recordin
 
 import json
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_harbor.agents.logs import claude_code, codex, steps, verdict
-from pytest_harbor.results.trajectory import TrajectoryAgent
+from pytest_harbor.agents.faults import McpServerError
+from pytest_harbor.agents.logs import claude_code, codex, steps
+from pytest_harbor.agents.program_run import ProgramRun
+from pytest_harbor.results.trajectory import StepMetrics, TrajectoryAgent
 
 LOGS = Path(__file__).parents[2] / "support" / "agent_logs"
 READERS = {"claude-code": claude_code.read, "codex": codex.read}
@@ -27,52 +32,48 @@ def events(program, log):
     return [event for line in log for event in READERS[program](line)]
 
 
-def trajectory(program, log):
+def trajectory(program, log, usage=None):
     agent = TrajectoryAgent(name=program, version="1")
-    return steps.trajectory(events(program, log), "Do it.", agent)
+    return steps.trajectory(events(program, log), "Do it.", agent, usage or {})
 
 
-def ending(program, log, code):
-    error = verdict.at_exit(events(program, log), code, program, "")
+def ending(program, log, code, servers=(), has_called_model=True):
+    """The name of the error with which a program ends that prints `log` and exits with `code`."""
+
+    def run_command(command, stdout, stderr):
+        stdout(b"\n".join(log))
+        return code
+
+    with TemporaryDirectory() as folder:
+        context = Mock(logs_dir=Path(folder), has_called_model=has_called_model)
+        context.mcp_servers = [SimpleNamespace(name=name) for name in servers]
+        run = ProgramRun(READERS[program], context, "log.txt")
+        try:
+            error = run.error_at_exit(program, run.run(Mock(run_command=run_command), None), "")
+        except McpServerError as raised:
+            error = raised
     return error and type(error).__name__
 
 
-def test_claude_codes_steps_skills_and_totals():
+def test_claude_codes_steps_and_skills():
     whole = trajectory("claude-code", lines("claude-code", "solved"))
     assert [call.function_name for call in whole.tool_calls] == ["Bash", "Skill", "mcp__s__ping"]
     assert (whole.turns, whole.skills_used, whole.steps[-1].message) == (4, ["sql"], "Done.")
     assert whole.steps[3].observation.results[0].content == "pong"
-    usage = whole.usage
-    assert (usage.n_input_tokens, usage.n_cache_tokens, usage.n_output_tokens) == (400, 160, 40)
-    assert usage.cost_usd == 0.000456
 
 
-def test_codexs_steps_and_totals():
+def test_codexs_steps():
     whole = trajectory("codex", lines("codex", "solved"))
     assert [call.function_name for call in whole.tool_calls] == ["shell", "mcp__h__ping"]
     assert [step.observation.results[0].content for step in whole.steps[1:3]] == ["hi\n", "pong"]
     assert (whole.turns, whole.steps[-1].message) == (3, "Done.")
-    usage = whole.usage
-    assert (usage.n_input_tokens, usage.n_cache_tokens, usage.n_output_tokens) == (300, 120, 30)
-    assert usage.cost_usd is None
 
 
-def test_codexs_session_counts_tokens_after_each_reply():
-    counts = codex.read_session(lines("codex", "session"))
-    assert [count.totals.total_prompt_tokens for count in counts] == [100, 200, 300]
-    early = b'{"payload":{"thread_token_usage":{"input_tokens":7,"output_tokens":1}}}'
-    assert [count.totals.total_prompt_tokens for count in codex.read_session([early])] == [7]
-
-
-@both
-def test_what_a_killed_program_did_not_state_is_unknown(program):
-    whole = trajectory(program, lines(program, "solved")[:-1])
-    assert whole.tool_calls
-    assert (whole.usage.cost_usd, whole.usage.n_output_tokens) == (None, None)
-
-
-def test_an_interrupted_claude_code_states_its_cost():
-    assert trajectory("claude-code", lines("claude-code", "interrupted")).usage.cost_usd == 0.000114
+def test_a_step_takes_the_usage_of_its_reply_from_the_wire():
+    log = [json.dumps({"type": "assistant", "message": {"id": n, "content": []}}) for n in "ab"]
+    usage = StepMetrics(prompt_tokens=7)
+    whole = trajectory("claude-code", map(str.encode, log), {"b": usage})
+    assert [step.metrics for step in whole.steps] == [None, None, usage]
 
 
 def test_blocks_of_one_reply_are_one_step():
@@ -92,47 +93,20 @@ def test_blocks_of_one_reply_are_one_step():
 
 
 @both
-@pytest.mark.parametrize(
-    ("name", "error"),
-    [
-        ("400", "ApiError"),
-        ("401", "AgentAuthenticationError"),
-        ("429", "ApiRateLimitError"),
-        ("500", "ApiError"),
-        ("no-credit", "ApiUsageLimitError"),
-        ("no-model", "ModelNotFoundError"),
-        ("unreachable", "ApiError"),
-    ],
-)
-def test_a_failed_request_is_classed(program, name, error):
-    failure = lines(program, name)
-    assert ending(program, failure, 1) == error
-    # Later on, a request that is refused for its content may be the agent's doing.
-    late = lines(program, "solved")[:-1] + failure[-2:]
-    assert ending(program, late, 1) == ("NonZeroAgentExitCodeError" if name == "400" else error)
-
-
-@both
-def test_a_failure_counts_only_as_the_last_word_of_a_program_that_gave_up(program):
+def test_only_without_the_gateway_a_programs_own_word_of_a_failed_call_counts(program):
     solved, failure = lines(program, "solved"), lines(program, "401")[1:]
-    assert ending(program, solved[:-1] + failure + solved[-1:], 0) is None
-    assert ending(program, solved[:-1] + failure + solved[-1:], 1) == "NonZeroAgentExitCodeError"
-    assert ending(program, solved[:-1] + failure, 137) == "NonZeroAgentExitCodeError"
-    assert verdict.at_timeout(events(program, solved[:-1] + failure)) is None
+    assert ending(program, solved[:-1] + failure, 1) == "NonZeroAgentExitCodeError"
+    assert ending(program, solved[:-1] + failure, 1, has_called_model=False) == "ApiError"
+    recovered = solved[:-1] + failure + solved[-1:]
+    assert ending(program, recovered, 1, has_called_model=False) == "NonZeroAgentExitCodeError"
+    assert ending(program, recovered, 0, has_called_model=False) is None
 
 
-def test_only_a_rejected_key_or_one_of_our_servers_ends_a_run_early():
-    def early(name, servers=(), program="claude-code"):
-        faults = (
-            verdict.before_reply(each, servers) for each in events(program, lines(program, name))
-        )
-        return next((type(fault).__name__ for fault in faults if fault), None)
-
-    assert early("401") == "AgentAuthenticationError"
-    assert early("solved", ["h", "d"]) == "McpServerError"
-    assert early("solved", ["h", "s"]) is None
-    assert early("429") is None
-    assert early("401", program="codex") is None
+def test_only_one_of_our_servers_and_only_the_first_line_ends_a_run_early():
+    solved = lines("claude-code", "solved")
+    assert ending("claude-code", solved, 0, ["h", "d"]) == "McpServerError"
+    assert ending("claude-code", solved, 0, ["h", "s"]) is None
+    assert ending("claude-code", solved[1:] + solved, 0, ["h", "d"]) is None
 
 
 @both

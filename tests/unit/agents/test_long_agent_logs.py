@@ -30,10 +30,6 @@ def codex_step(name):
     yield {"type": "item.completed", "item": item | {"aggregated_output": TEXT}}
 
 
-def retry(name):
-    yield {"type": "system", "subtype": "api_retry", "error": "rate_limit", "error_status": 429}
-
-
 def replay(folder, read, step, count, stream):
     """The session's trajectory, with the function calls and bytes of memory that it took."""
     lines = (json.dumps(event) for number in range(count) for event in step(str(number)))
@@ -57,7 +53,7 @@ def replay(folder, read, step, count, stream):
     try:
         session.run(SimpleNamespace(run_command=run_command), None)
         with profile:
-            whole = steps.trajectory(session.events, "", TrajectoryAgent(name="a", version="1"))
+            whole = steps.trajectory(session.events, "", TrajectoryAgent(name="a", version="1"), {})
         return whole, pstats.Stats(profile).total_calls, tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -69,9 +65,8 @@ def replay(folder, read, step, count, stream):
         (claude_code.read, claude_code_step, True, 10_000),
         (codex.read, codex_step, True, 10_000),
         (codex.read, codex_step, False, 10_000),
-        (claude_code.read, retry, False, 0),
     ],
-    ids=["claude-code-streamed", "codex-streamed", "codex", "retries"],
+    ids=["claude-code-streamed", "codex-streamed", "codex"],
 )
 def test_ten_times_the_steps_take_ten_times_as_much(tmp_path, read, step, streams, turns):
     shown = []

@@ -8,8 +8,8 @@ import pytest
 
 from cases import TOML
 from pytest_harbor import AgentError, OutsideError
-from pytest_harbor.agents.faults import AgentAuthenticationError
 from pytest_harbor.errors import ConfigError, ContainerDiedError, Phase
+from pytest_harbor.gateway.faults import AgentAuthenticationError
 from pytest_harbor.results.summary import PassRule
 
 SEPARATE = {TOML: '[verifier]\nenvironment_mode = "separate"\n'}

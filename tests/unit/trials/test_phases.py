@@ -9,7 +9,6 @@ import pytest
 from cases import NO_SINGLE_STEP, TEST, TOML, bash
 from fake_environment import HEALTHCHECK
 from pytest_harbor import AgentError, OutsideError
-from pytest_harbor.agents.faults import AgentAuthenticationError
 from pytest_harbor.errors import (
     CannotRunError,
     ConfigError,
@@ -20,6 +19,7 @@ from pytest_harbor.errors import (
     Phase,
     TaskError,
 )
+from pytest_harbor.gateway.faults import AgentAuthenticationError
 from pytest_harbor.results.sources import load_summary
 
 

@@ -167,6 +167,7 @@ async function trialView(trial) {
       ...(trial.attempts > 1 ? [["attempts", trial.attempts]] : []),
     ]),
     trial.reused && el("p.muted", "Reused from an earlier job."),
+    trial.replayed && el("p.notice", "Replayed: the model's replies came from a recording."),
     trial.rerun_because && el("p.muted", `Not reused: ${trial.rerun_because}`),
     !trial.all_steps_ran && el("p.muted", "Not all of the task's steps ran."),
     unusable && el("p.notice", { "data-status": "error" }, `No score: ${unusable}.`),
