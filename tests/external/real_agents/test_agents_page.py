@@ -1,4 +1,4 @@
-"""docs/agents.md, from top to bottom."""
+"""docs/agents.md and docs/gateway.md, from top to bottom."""
 
 import re
 
@@ -23,15 +23,27 @@ def test_every_example_solves_a_task(project, agents, monkeypatch):
     agents.connect(CLAUDE)
     agents.connect(CODEX)
 
-    runs = built_in, variant, program, python, priced = follow(project, PAGE)
+    runs = built_in, variant, program, python = follow(project, PAGE)
 
-    assert [run.ret for run in runs] == [0] * 5
+    assert [run.ret for run in runs] == [0] * 4
     for run in (built_in, variant):
         run.assert_outcomes(passed=2)
-    for run in (program, python, priced):
+    for run in (program, python):
         run.assert_outcomes(passed=1)
     assert "- sql" in agents.requests
     shown = re.findall(r"^harbor: .*", (ROOT / PAGE).read_text("utf-8"), re.MULTILINE)
     assert shown
     assert set(shown) <= set(python.outlines)
-    assert project.trials[0]["numbers"]["cost"] > 0
+
+
+def test_the_gateways_page(project, agents):
+    project.task(files={"instruction.md": "SAY[hello]"})
+    agents.connect(CODEX)
+
+    recorded, priced, replayed = runs = follow(project, "docs/gateway.md")
+
+    assert [run.ret for run in runs] == [0] * 3
+    assert "harbor: [hello asking:Asks@openai/gpt-5-1] hello" in recorded.outlines
+    priced.assert_outcomes(passed=1)
+    replayed.stdout.fnmatch_lines(["*1 replayed*"])
+    assert agents.requests.count('"POST"') == 2
