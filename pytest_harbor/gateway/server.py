@@ -194,8 +194,8 @@ class Server:
                 return web.Response(status=call.replayed.status, body=content, content_type=kind)
             while (delay := call.delay()) > 0:
                 await asyncio.sleep(min(delay, 0.25))
-                if calls is not self.calls:
-                    raise Refusal(401, "the phase has ended")
+                if calls is not self.calls or incoming.transport is None:
+                    raise Refusal(401, "the phase has ended, or the client has left")
             call.admit()
             return await self._forward(incoming, call, body, size)
         finally:
