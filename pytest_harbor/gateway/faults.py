@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pytest_harbor.errors import (
@@ -13,7 +13,6 @@ from pytest_harbor.errors import (
     TaskError,
     TrialError,
 )
-from pytest_harbor.gateway.dialects import Json
 from pytest_harbor.gateway.upstreams import Upstream
 from pytest_harbor.text import printable
 
@@ -102,7 +101,7 @@ def of_status(status: int) -> type[TrialError] | None:
     return _BY_STATUS.get(status, None if 400 <= status < 500 else ApiError)
 
 
-def of_response(status: int, error: Json) -> type[TrialError] | None:
+def of_response(status: int, error: Mapping[str, object]) -> type[TrialError] | None:
     """Return the fault that an upstream's error stands for, or None if it blames the request."""
 
     def says(pattern: re.Pattern[str]) -> bool:

@@ -4,12 +4,14 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from pydantic import BaseModel, ConfigDict, NonNegativeFloat
 
-from pytest_harbor.gateway.dialects import Turn
 from pytest_harbor.results.folder import Folder
+
+if TYPE_CHECKING:
+    from pytest_harbor.gateway.dialects import Turn
 
 RECORDING_FILE = "model-calls.jsonl"
 
@@ -83,4 +85,4 @@ class Terms:
     #: Set to answer from this file, and to call no upstream.
     recording: Path | None = None
     #: Is given each turn as it passes.
-    show: Callable[[Turn], None] | None = None
+    show: Callable[["Turn"], None] | None = None

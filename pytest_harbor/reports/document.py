@@ -200,6 +200,8 @@ def _job_notes(summary: Summary, *, gated: bool) -> Iterator[str]:
         yield f"Overridden: {', '.join(overrides)}."
     if summary.biased:
         yield "--lf or --sw picked these trials, so they are no fair sample."
+    if any(trial.replayed for trial in summary.agent_runs):
+        yield "This is a replay: the model's replies came from a recording."
     if not gated:  # Otherwise each verdict names them.
         yield from left_out(summary)
 

@@ -45,12 +45,9 @@ def load_baseline(name: str | None) -> Summary | str | None:
     if name.startswith("agent:"):
         return name.removeprefix("agent:")
     try:
-        summary = load_summary(Path(name).expanduser())
+        return load_summary(Path(name).expanduser())
     except ConfigError as error:
         raise ConfigError(f"the baseline {error}") from None
-    if any(trial.replayed for trial in summary.trials):
-        raise ConfigError(f"the baseline {name} is a replay. Give the job that it replayed.")
-    return summary
 
 
 def _read(file: Path) -> Summary:

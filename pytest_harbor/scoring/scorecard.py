@@ -32,6 +32,10 @@ def check_baseline(gates: Iterable[Gate], baseline: Baseline | None) -> None:
             )
     if isinstance(baseline, Summary):
         _refuse_biased(baseline, "a baseline")
+        if any(trial.replayed for trial in baseline.trials):
+            raise ConfigError(
+                f"the baseline {baseline.job_name} is a replay. Give the job that it replayed."
+            )
         if not baseline.trials:
             raise ConfigError(f"the baseline {baseline.job_name} has no trials. Give another job.")
 

@@ -9,16 +9,19 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 from pytest_harbor.agents.base import Agent
 from pytest_harbor.agents.context import AgentContext
 from pytest_harbor.environments.container import Container
-from pytest_harbor.gateway.dialects import Turn
 from pytest_harbor.gateway.faults import ReplayError
 from pytest_harbor.gateway.terms import RECORDING_FILE, Terms
 from pytest_harbor.gateway.upstreams import Upstream
 from pytest_harbor.results.trajectory import STEPS_ARE_MISSING, Trajectory, TrajectoryAgent
 from pytest_harbor.trials.trial import Trial
+
+if TYPE_CHECKING:
+    from pytest_harbor.gateway.dialects import Turn
 
 
 @cache
@@ -101,8 +104,8 @@ class AgentModel:
         return own and transcript.with_usage(own, calls.usage)
 
 
-def _shower(context: AgentContext) -> Callable[[Turn], None]:
-    def show(turn: Turn) -> None:
+def _shower(context: AgentContext) -> Callable[["Turn"], None]:
+    def show(turn: "Turn") -> None:
         if context.recorded:  # The agent shows its turns itself.
             return
         if turn.role == "tool":

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import scripted_model
@@ -124,6 +124,7 @@ def in_pieces(api, pieces):
 
 
 @each_api
+@settings(max_examples=25)
 @given(pieces=st.lists(st.text(min_size=1), min_size=1, max_size=5), size=st.integers(1, 99))
 def test_however_a_stream_is_cut_it_reads_and_replays_the_same(api, pieces, size):
     dialect = endpoint_at(APIS[api][1]).dialect

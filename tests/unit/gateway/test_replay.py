@@ -6,9 +6,13 @@ import pytest
 
 from gateways import chat, gateway_to
 from pytest_harbor import limits
+from pytest_harbor.errors import ConfigError
 from pytest_harbor.gateway import recording
 from pytest_harbor.gateway.faults import ReplayError
 from pytest_harbor.gateway.terms import RECORDING_FILE
+from pytest_harbor.results.merging import merge
+from pytest_harbor.results.summary import Summary, TrialRecord
+from pytest_harbor.results.trial import now
 from upstreams import failing
 
 TOOLS = [{"type": "function", "function": {"name": "Bash", "description": "Runs a command."}}]
@@ -80,7 +84,7 @@ def test_conversations_are_told_apart_in_any_order_and_with_other_tool_output(se
 
 
 @pytest.mark.parametrize(
-    ("then", "now"),
+    ("then", "later"),
     [
         ("Today is 2026-05-01.", "Today is 2027-11-30."),
         ("Friday, May 1, 2026", "Tuesday, November 30, 2027"),
@@ -93,9 +97,9 @@ def test_conversations_are_told_apart_in_any_order_and_with_other_tool_output(se
         ("OS Version: Linux 6.1.0-18-amd64\n", "OS Version: Linux 5.15.0-1051-azure\n"),
     ],
 )
-def test_it_survives_another_day_machine_and_ids(replaying, then, now):
+def test_it_survives_another_day_machine_and_ids(replaying, then, later):
     with replaying(chat(then, user="a")) as client:
-        assert said(client.post(chat(now, user="b"))) == "0"
+        assert said(client.post(chat(later, user="b"))) == "0"
 
 
 def system(text):
@@ -138,3 +142,12 @@ def test_a_damaged_recording_is_named(tmp_path, content):
     for read in (recording.read, recording.upstream_in):
         with pytest.raises(ReplayError, match=f"{RECORDING_FILE} is damaged"):
             read(tmp_path / RECORDING_FILE)
+
+
+def test_a_replay_is_not_added_to_the_job_that_it_repeats():
+    def job(name, replayed):
+        trial = TrialRecord(task="a", agent="it", number=1, status="passed", replayed=replayed)
+        return Summary(job_name=name, job_id=name, started_at=now(), trials=[trial])
+
+    with pytest.raises(ConfigError, match="a replay repeats"):
+        merge([job("real", False), job("again", True)])

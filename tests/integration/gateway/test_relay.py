@@ -13,7 +13,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from gateways import chat
+import upstreams
+from gateways import chat, gateway_to
 from project import wait_until
 from pytest_harbor.environments.pipes import Pipe
 from pytest_harbor.errors import AgentError
@@ -39,6 +40,7 @@ class LocalPipe(Pipe):
 
     def hang_up(self):
         self.ours.close()
+        self.process.wait(10)
 
 
 class Machine:
@@ -54,6 +56,19 @@ class Machine:
             script = re.sub(f"for {name} in .*;", f"for {name} in {place};", script)
         self.pipes.append(LocalPipe(f"exec 2>/dev/null; {script}"))
         return self.pipes[-1]
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with upstreams.upstream() as running:
+        yield running
+
+
+@pytest.fixture
+def client(server, tmp_path):
+    with gateway_to(server.url, tmp_path) as opened:
+        yield opened
 
 
 @pytest.fixture(params=["perl", "python"])
