@@ -1,5 +1,6 @@
 """Runs any of Harbor's agents as one of ours."""
 
+import os
 from contextlib import suppress
 from functools import cached_property
 from urllib.parse import urlsplit
@@ -37,7 +38,8 @@ _VENDORS = {"anthropic": ANTHROPIC, "openai": OPENAI, "google": GEMINI}
 class HarborAgent(Agent):
     def __init__(self, config: AgentConfig, host: RunContext) -> None:
         super().__init__(config, host)
-        translation.mask_keys(config.env, config.kwargs)
+        # Harbor's code reads keys from the host by itself, so we cannot know which it will use.
+        SECRETS.add_keys(os.environ, config.env, config.kwargs)
         name = config.agent.removeprefix(PREFIX)
         if name == "oracle":  # It needs Harbor's own trial.
             raise ConfigError("harbor:oracle cannot be bridged; use --harbor-agent=oracle")

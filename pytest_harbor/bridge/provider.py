@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import re
 import shlex
 import tempfile
@@ -30,6 +31,7 @@ from pytest_harbor.errors import (
     EnvironmentStartTimeoutError,
     TaskError,
 )
+from pytest_harbor.masking import SECRETS
 from pytest_harbor.tasks import files
 from pytest_harbor.tasks.config import MAIN_SERVICE
 from pytest_harbor.tasks.network import NetworkPolicy
@@ -46,7 +48,7 @@ class HarborProvider(Provider):
         super().__init__(host)
         self.name = host.settings.env
         self.options = {key: _value(text) for key, text in host.settings.env_options.items()}
-        translation.mask_keys(self.options)
+        SECRETS.add_keys(os.environ, self.options)
         name = self.name.removeprefix(PREFIX)
         if ":" not in name and name not in (known := EnvironmentFactory.registered_names()):
             raise ConfigError(f"Harbor has no provider {name!r}. After {PREFIX} put one of {known}")

@@ -1,7 +1,5 @@
-"""Hands our settings to Harbor's code: tables as its models, and keys under a mask."""
+"""Hands our settings to Harbor's code: tables as its models, and a token for the key."""
 
-import os
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,28 +7,11 @@ from harbor.models.task import config as harbor
 
 from pytest_harbor.errors import TaskError
 from pytest_harbor.gateway.upstreams import Upstream
-from pytest_harbor.masking import SECRETS
 from pytest_harbor.tasks.config import EnvironmentTable, McpServer
 from pytest_harbor.tasks.network import NetworkPolicy
 
 _HARDWARE = {"build_timeout_sec", "docker_image", "cpus", "memory_mb", "storage_mb"}
 _ACCELERATORS = {"gpus", "gpu_types", "tpu"}
-_KEY_NAME = re.compile(r"(^|[_-])(API_?KEY|KEY|TOKEN|SECRET|PASSWORD|AUTHORIZATION)($|[_-])", re.I)
-_SHORTEST_KEY = 8
-
-
-def mask_keys(*tables: Mapping[str, object]) -> None:
-    """Mask what looks like a key in the host's variables, and in `tables` at any depth.
-
-    Harbor's code reads keys from the host by itself, so we cannot know which it will use.
-    """
-    pending = [os.environ, *tables]
-    while pending:
-        for name, value in pending.pop().items():
-            if isinstance(value, Mapping):
-                pending.append(value)
-            elif _KEY_NAME.search(str(name)) and isinstance(value, str):
-                SECRETS.add(name, value if len(value) >= _SHORTEST_KEY else "")
 
 
 def with_token(value: Any, upstream: Upstream, token: str) -> Any:
