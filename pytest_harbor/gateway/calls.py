@@ -93,8 +93,10 @@ class Calls:
         """Check a request, and find its answer if this is a replay."""
         if self._stopped.done():
             raise Refusal(400, "the trial has been stopped")
-        web_access = request.dialect.web_access(request.body, request.model)
-        if web_access and not self.terms.allows_web:
+        is_restricted = not self.terms.allows_web
+        if is_restricted and (
+            web_access := request.dialect.web_access(request.body, request.model)
+        ):
             raise Refusal(400, f"the task restricts the network, so {web_access!r} is not allowed")
         self._count += 1
         call = Call(self, self._count, request, upstream)
