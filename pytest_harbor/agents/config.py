@@ -6,6 +6,8 @@
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
 from pytest_harbor.gateway.terms import Prices
 from pytest_harbor.tasks.config import AllowedHost, McpServer, Table
 
@@ -33,3 +35,11 @@ class AgentConfig(Table):  # type: ignore[no-redef]
     extra_instruction: str | None = None
     #: Globs of further files that decide whether a trial can be reused.
     fingerprint: list[str] = []
+    #: A project's folder or a requirement, which is built and mounted for `command`.
+    python: str | None = None
+    #: The same for Node: a package's folder, or its name in the registry.
+    npm: str | None = None
+    #: The version of Python or Node that runs the package.
+    runtime: str | None = Field(None, pattern=r"^\d+(\.\d+){0,2}$")
+    #: A shell command that root runs once on each image.
+    setup: str | None = None

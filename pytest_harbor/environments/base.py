@@ -28,6 +28,8 @@ class Environment(Container):
     """Runs a task's main container, with its sidecars and its network."""
 
     spec: EnvironmentSpec
+    #: Whether its image has the result of `spec.setup`. If not, each trial runs that command.
+    layers_setup = False
     _policy: NetworkPolicy | None = None
 
     @abstractmethod

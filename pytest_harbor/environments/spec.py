@@ -32,6 +32,8 @@ class EnvironmentSpec:
     #: A raw socket could read and forge a judge's calls on the loopback. A provider should
     #: deny them if it verifies beside the agent's processes.
     allows_raw_sockets: bool = True
+    #: This is the variant's shell command, for an environment that `layers_setup`.
+    setup: str | None = None
 
     @classmethod
     def of(

@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -42,15 +42,12 @@ class Tool:
 
     def look_in(self, container: Container) -> tuple[str, bool]:
         """Return the build that the container needs, and whether it has it already."""
-        listing = f"cd {self.folder} 2>/dev/null && echo *; true"
-        machine, libc, *present = container.exec_as_root(f"{_PROBE}; {listing}").split()
-        if machine not in _PROCESSORS:
-            raise CannotRunError(f"{self.name} has no build for the image's {machine} processor")
+        return look_in(container, [self])[self]
+
+    def note_use(self) -> None:
         with suppress(OSError):  # This only keeps `prune` from removing it.
             self.cache.mkdir(parents=True, exist_ok=True)
             self.cache.touch()
-        build = self.build_for(_PROCESSORS[machine], libc)
-        return build, build in present
 
     def on_host(self, build: str) -> Path:
         """Return the folder of a build. One process fetches them, and the others wait."""
@@ -61,7 +58,22 @@ class Tool:
                 scratch.mkdir()
                 self.fetch(build, scratch).rename(folder)
                 shutil.rmtree(scratch)
+        self.note_use()
         return folder
+
+
+def look_in(container: Container, tools: Sequence[Tool]) -> dict[Tool, tuple[str, bool]]:
+    """Ask with one command which build of each tool is needed, and whether it is there."""
+    listing = " ".join(f"{tool.folder}/*" for tool in tools)
+    machine, libc, *present = container.exec_as_root(f"{_PROBE}; echo {listing}").split()
+    found = {}
+    for tool in tools:
+        if machine not in _PROCESSORS:
+            raise CannotRunError(f"{tool.name} has no build for the image's {machine} processor")
+        tool.note_use()
+        build = tool.build_for(_PROCESSORS[machine], libc)
+        found[tool] = build, f"{tool.folder}/{build}" in present
+    return found
 
 
 def prune_cache(older_than_sec: float) -> set[str]:

@@ -1,5 +1,6 @@
 """An agent's part in a trial: its set-up, its run on a step, and what it leaves behind."""
 
+import shlex
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -13,7 +14,7 @@ from pytest_harbor.agents.base import Agent
 from pytest_harbor.agents.context import AgentContext
 from pytest_harbor.environments import processes
 from pytest_harbor.environments.base import AGENT_LOGS, Environment
-from pytest_harbor.environments.container import Command, Container, Sink
+from pytest_harbor.environments.container import ROOT, Command, Container, Sink
 from pytest_harbor.environments.deadline import within
 from pytest_harbor.environments.packing import Archive
 from pytest_harbor.environments.tools import Tool
@@ -22,6 +23,7 @@ from pytest_harbor.errors import (
     AgentError,
     AgentSetupTimeoutError,
     AgentTimeoutError,
+    BuildError,
     ConfigError,
     ContainerDiedError,
     Effect,
@@ -35,6 +37,7 @@ from pytest_harbor.tasks import scripts
 from pytest_harbor.tasks.config import MAIN_SERVICE
 from pytest_harbor.tasks.network import NetworkPolicy
 from pytest_harbor.tasks.step import Step
+from pytest_harbor.text import tail
 from pytest_harbor.trials.model_calls import AgentModel
 from pytest_harbor.trials.trial import Trial
 
@@ -81,6 +84,8 @@ class AgentDriver:
     def set_up(self, context: AgentContext) -> None:
         """Upload the variant's skills and files, and let the agent install itself."""
         config = self.agent.config
+        if config.setup and not self.environment.layers_setup:
+            self._run_setup(config.setup)
         skills = {f"{context.skills_dir}/{skill.name}": skill for skill in config.skills}
         if skills:
             self.environment.replace_dirs(dict.fromkeys(skills, 0o755))
@@ -153,6 +158,16 @@ class AgentDriver:
         env = self.agent.config.env
         env = self.model.gateway.variables(env) if self.model else env
         return AgentView(self.environment, context.step.agent_user, env)
+
+    def _run_setup(self, setup: str) -> None:
+        """Run the variant's `setup` in this trial, for a provider that cannot layer it."""
+        command, limit = shlex.join(["bash", "-ec", setup]), self.environment.spec.start_timeout_sec
+        done = self.environment.exec(f"{command} 2>&1", user=ROOT, timeout_sec=limit)
+        if done.return_code:
+            raise BuildError(
+                f"the agent's `setup` exited with code {done.return_code}. This provider runs it"
+                f" in the trial, under the task's network policy:\n{tail(done.stdout.encode())}"
+            )
 
     def _upload(self, uploads: list[tuple[str, Path]]) -> None:
         archive = Archive()

@@ -260,6 +260,7 @@ class AgentAttempt(Attempt):
         if agent.model_upstream:
             model_calls.import_early()
         spec = startup.agent_spec(trial.task, trial.host, agent.allowed_hosts)
+        spec = replace(spec, tools=agent.tools, setup=agent.config.setup)
         if trial.verify and not trial.trusted:
             check_verifiers(trial.verifier_specs, provider, trial.folder.parent)
         if not (trial.trusted or type(agent) in (Oracle, Nop)):
@@ -268,7 +269,7 @@ class AgentAttempt(Attempt):
             self.verification = Verification(trial, allowances)
         result.environment_setup = Timing()
         with result.environment_setup.measure():
-            environment = self.hooks.start_environment(trial.task, replace(spec, tools=agent.tools))
+            environment = self.hooks.start_environment(trial.task, spec)
             self.environment = environment
             self.running.append(environment)
             self.hooks.environment_started(environment, trial.task)

@@ -26,6 +26,7 @@ from pytest_harbor.environments.docker.resources import Resources
 from pytest_harbor.environments.engine.client import Engine, engine_faults
 from pytest_harbor.environments.firewall.guard import RAW_SOCKETS
 from pytest_harbor.environments.images.builder import Image, Images, main_source
+from pytest_harbor.environments.images.layers import with_setup
 from pytest_harbor.environments.reaper import Reaper, left_behind
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.environments.tools import Tool
@@ -50,6 +51,8 @@ class Backend:
 
 
 class DockerEnvironment(DockerContainer, Environment):
+    layers_setup = True
+
     def __init__(self, backend: Backend, spec: EnvironmentSpec) -> None:
         self.resources = Resources(backend.engine)
         super().__init__(backend.engine, self.resources.id, shell="bash")
@@ -69,7 +72,8 @@ class DockerEnvironment(DockerContainer, Environment):
         return self.spec.table.workdir or super().workdir
 
     def start(self) -> None:
-        images = self.get_images()
+        images = dict(self.get_images())
+        images[MAIN_SERVICE] = with_setup(self.backend.images, images[MAIN_SERVICE], self.spec)
         self._state = "starting"
         self.backend.reaper.watch(self.id)
         self.launch(images)

@@ -45,6 +45,8 @@ class Build:
     target: str | None = None
     #: These go to `docker build` as well.
     options: tuple[str, ...] = ()
+    #: Messages say this, in place of naming a Dockerfile that the user did not write.
+    title: str | None = None
 
     @property
     def text(self) -> str:
@@ -159,9 +161,8 @@ class Images:
         # Without BuildKit, the bodies of heredocs would be skipped in silence.
         env = secret_args | {"DOCKER_BUILDKIT": "1"}
         try:
-            self._run(
-                f"building the image of {shown}", arguments, env, timeout_sec, failures.of_build
-            )
+            action = f"building {build.title or f'the image of {shown}'}"
+            self._run(action, arguments, env, timeout_sec, failures.of_build)
         except RegistryError as error:
             # The pull of a base image has the registry's own answer, which BuildKit may hide.
             for base in base_images(build.text, dict(build.args)):

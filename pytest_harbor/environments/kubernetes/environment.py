@@ -31,6 +31,8 @@ printf '%s\\n' 'nameserver {rules.RESOLVER}' "$others" >/etc/resolv.conf"""
 
 
 class PodEnvironment(PodContainer, Environment):
+    layers_setup = True
+
     def __init__(self, pod: Pod, source: PodSource) -> None:
         super().__init__(pod, MAIN)
         self.spec = pod.spec

@@ -7,6 +7,7 @@ from pytest_harbor.environments.base import Environment, Provider
 from pytest_harbor.environments.engine.client import Engine
 from pytest_harbor.environments.firewall import guard
 from pytest_harbor.environments.images.builder import Images, Source, main_source
+from pytest_harbor.environments.images.layers import with_setup
 from pytest_harbor.environments.kubernetes.options import Options
 from pytest_harbor.environments.kubernetes.registry import Registry
 from pytest_harbor.environments.spec import EnvironmentSpec
@@ -64,6 +65,7 @@ class KubernetesProvider(Provider):
     def image(self, spec: EnvironmentSpec) -> Image:
         """Publish even a prebuilt image, so that a pod runs what was fingerprinted."""
         inspected = self._images.get(self._source(spec), spec.start_timeout_sec)
+        inspected = with_setup(self._images, inspected, spec)
         return Image(self._registry.publish(inspected, spec.start_timeout_sec), inspected)
 
     def pod_manifest(self, name: str, spec: EnvironmentSpec, image: Image) -> Object:

@@ -165,6 +165,17 @@ def test_an_image_is_built_and_pushed_once(project):
     assert "team/pytest-harbor" not in docker("images", "--format={{.Repository}}")
 
 
+def test_a_variants_setup_is_a_layer_that_is_pushed_once(project):
+    project.task()
+    table = 'setup = "echo hello > /installed"\ncommand = "cp /installed /app/out.txt"'
+    project.write("pyproject.toml", f"[tool.pytest-harbor.agents.mine]\n{table}")
+
+    run = project.run("--harbor-trials=2", *ON_CLUSTER, agent="mine")
+
+    run.assert_outcomes(passed=2)
+    assert run.stdout.str().count("pushing") == 1
+
+
 def test_no_secret_and_no_command_reaches_the_audit_log(project, monkeypatch):
     monkeypatch.setenv("API_KEY", FAKE_SECRET)
     tables = ("environment", "solution", "verifier")

@@ -142,6 +142,13 @@ class TestOnDemand(Trials):
         run.assert_outcomes(passed=1)
         run.stdout.fnmatch_lines(["*this run started Podman*"])
 
+    def test_a_variants_setup_is_a_layer(self, project):
+        project.task(files={DOCKERFILE: dockerfile("ENV LAYERED=1")})
+        table = 'setup = "echo hello > /installed"\ncommand = "cp /installed /app/out.txt"'
+        project.write("pyproject.toml", f"[tool.pytest-harbor.agents.mine]\n{table}")
+
+        project.run(agent="mine").assert_outcomes(passed=1)
+
     def test_compose_runs_unless_it_needs_a_health_check(self, project):
         side = f'side: {{image: "{IMAGE}", command: [sleep, infinity], %s}}'
         services = f'services:\n  main: {{volumes: ["./data:/data"]}}\n  {side}'
