@@ -24,7 +24,7 @@ class CommandAgent(Agent):
 
     def run(self, instruction: str, environment: Environment, context: AgentContext) -> None:
         environment.replace_file(INSTRUCTION_FILE, instruction.encode())
-        command = f"exec < {INSTRUCTION_FILE} > {_OUTPUT} 2>&1\n{self.config.command}"
+        command = f"exec < {INSTRUCTION_FILE} > {_OUTPUT} 2>&1\n{self.script}"
         with following(environment, context, _OUTPUT):
             code = environment.exec(command, env=self._env(context)).return_code
         if not code:
@@ -37,6 +37,10 @@ class CommandAgent(Agent):
         if code in _NOT_RUNNABLE and output.startswith("bash: ") and output.count("\n") == 1:
             raise AgentCommandError(f"{message}\nAdd it to the image or to the variant's `upload`.")
         raise NonZeroAgentExitCodeError(message)
+
+    @property
+    def script(self) -> str:
+        return self.config.command or ""
 
     def _env(self, context: AgentContext) -> dict[str, str]:
         servers = [server.model_dump(exclude_none=True) for server in context.mcp_servers]

@@ -19,6 +19,7 @@ from pytest_harbor.tasks.toml import read_toml, unknown_keys, validate
 ENTRY_POINTS = "pytest_harbor.agents"
 
 _COMMAND = f"{CommandAgent.__module__}:{CommandAgent.__name__}"
+_PACKAGED = "pytest_harbor.agents.packaged.agent:PackagedAgent"
 
 
 def choices(wanted: str, variants: Iterable[str] = ()) -> str:
@@ -108,6 +109,11 @@ class Agents:
         if stated["agent"] == "codex" and isinstance(kwargs, dict) and "prices" in kwargs:
             rest = {key: value for key, value in kwargs.items() if key != "prices"}
             stated |= {"prices": kwargs["prices"], "kwargs": rest}
+        packages = table.keys() & {"python", "npm"}
+        if (packages or "runtime" in table) and (len(packages) != 1 or "agent" in table):
+            raise ConfigError(f"{source} must have `command` and one of `python` and `npm`")
+        stated = {"agent": _PACKAGED if packages else _COMMAND} | table
+        stated |= {"name": name} | ({"model": model} if at else {})
         config = validate(AgentConfig, stated, source)
         if unknown := next(unknown_keys(config), None):
             raise ConfigError(f"{source} has an {unknown}")

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 IGNORE_FILE = ".harborignore"
 
-_Rules = tuple[tuple[Path, "GitIgnoreSpec"], ...]
+Rules = tuple[tuple[Path, "GitIgnoreSpec"], ...]
 
 
 def read_text(path: Path, limit: int) -> str:
@@ -76,12 +76,12 @@ def uploadable(
     """
     root = links.follow(folder, for_agent=for_agent)
 
-    def visit(here: Path, prefix: str, rules: _Rules) -> Iterator[tuple[str, Path]]:
+    def visit(here: Path, prefix: str, rules: Rules) -> Iterator[tuple[str, Path]]:
         if (here / IGNORE_FILE).is_file():
             text = read_text(here / IGNORE_FILE, limits.TASK_TOML_BYTES)
             rules = (*rules, (here, ignore_spec(text.splitlines())))
         for path in _children(here):
-            if path.name == IGNORE_FILE or _ignored(path, rules):
+            if path.name == IGNORE_FILE or is_ignored(path, rules):
                 continue
             source = path
             if path.is_symlink() and not stays_a_link(path, prefix):
@@ -144,7 +144,7 @@ def _children(folder: Path) -> list[Path]:
     return [folder / name for name in sorted(os.listdir(folder))] if folder.is_dir() else []
 
 
-def _ignored(path: Path, rules: _Rules) -> bool:
+def is_ignored(path: Path, rules: Rules) -> bool:
     for base, spec in reversed(rules):  # The nearest file that has an opinion decides.
         name = path.relative_to(base).as_posix() + ("/" if path.is_dir() else "")
         if (verdict := spec.check_file(name).include) is not None:

@@ -1,0 +1,97 @@
+"""Picks the files of a local project that may go into a container."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Collection, Iterator
+from fnmatch import fnmatch
+from pathlib import Path
+
+from pytest_harbor import limits
+from pytest_harbor.agents.packaged.building import digest
+from pytest_harbor.errors import ConfigError
+from pytest_harbor.paths import resolves_inside
+from pytest_harbor.tasks import files
+from pytest_harbor.tasks.discovery import is_task_or_job
+
+_NEVER = (".env", ".env.*", "*.env", ".envrc", ".git", "__pycache__", "node_modules", "*.egg-info")
+_MARKS_OF_A_CACHE = ("pyvenv.cfg", "CACHEDIR.TAG")
+_MOST_FILES = 100_000
+_MOST_BYTES = 2048 * limits.MIB
+
+
+class Sources:
+    """Lists a project without its tasks, jobs, `.env` files, caches and what git ignores.
+
+    A package is built from a copy of this, so no setting of its build can bring the rest in.
+    """
+
+    def __init__(self, folder: Path, even_if_ignored: Collection[Path] = ()) -> None:
+        self.folder = folder
+        self._wanted = even_if_ignored
+        self._ignored = _ignored_by_git(folder)
+        self._paths: list[Path] = []
+        size = 0
+        for path in self._walk(folder, ()):
+            self._paths.append(path)
+            size += path.lstat().st_size
+            if len(self._paths) > _MOST_FILES or size > _MOST_BYTES:
+                raise ConfigError(
+                    f"{folder} has more than {_MOST_FILES} files or {_MOST_BYTES >> 30} GiB. List"
+                    " what the agent does not need in .gitignore, or give it a folder of its own."
+                )
+
+    @property
+    def digest(self) -> str:
+        return digest([(self._name(path), files.state(path)) for path in self._paths])
+
+    def copy_to(self, target: Path) -> None:
+        for path in self._paths:
+            copy = target / self._name(path)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            if path.is_symlink():
+                copy.symlink_to(os.path.relpath(path.resolve(), path.parent))
+            else:
+                shutil.copy(path, copy)
+        for path in self._paths:  # A link to what was left out leads nowhere.
+            if not (copy := target / self._name(path)).exists():
+                copy.unlink()
+
+    def _name(self, path: Path) -> str:
+        return path.relative_to(self.folder).as_posix()
+
+    def _walk(self, folder: Path, rules: files.Rules) -> Iterator[Path]:
+        # These count too, since git says nothing outside a repository, or about a submodule.
+        if (ignore_file := folder / ".gitignore").is_file():
+            rules = (
+                *rules,
+                (folder, files.ignore_spec(files.read_script(ignore_file).splitlines())),
+            )
+        for path in sorted(folder.iterdir()):
+            if any(fnmatch(path.name.lower(), pattern) for pattern in _NEVER):
+                continue
+            is_ignored = path in self._ignored or files.is_ignored(path, rules)
+            if is_ignored and not any(path.is_relative_to(each) for each in self._wanted):
+                if not any(each.is_relative_to(path) for each in self._wanted):
+                    continue
+                self._ignored.update(path.iterdir())
+            if path.is_symlink():
+                if path.exists() and resolves_inside(path, self.folder):
+                    yield path
+            elif path.is_file():
+                yield path
+            elif path.is_dir() and not (is_task_or_job(path) or _is_cache(path)):
+                yield from self._walk(path, rules)
+
+
+def _is_cache(folder: Path) -> bool:
+    return any((folder / name).exists() for name in _MARKS_OF_A_CACHE)
+
+
+def _ignored_by_git(folder: Path) -> set[Path]:
+    options = ["-z", "--others", "--ignored", "--exclude-standard", "--directory"]
+    try:
+        listing = subprocess.run(["git", "ls-files", *options], cwd=folder, capture_output=True)
+    except FileNotFoundError:
+        return set()
+    return {folder / os.fsdecode(name) for name in listing.stdout.split(b"\0") if name}
