@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pytest_harbor.agents.base import Agent as Agent
     from pytest_harbor.agents.context import AgentContext as AgentContext
+    from pytest_harbor.agents.hosted.coroutines import AsyncEnvironment as AsyncEnvironment
     from pytest_harbor.environments.base import Environment as Environment
     from pytest_harbor.environments.base import Provider as Provider
     from pytest_harbor.environments.container import ExecResult as ExecResult
@@ -28,6 +29,7 @@ _HOMES = {
     "Agent": "agents.base",
     "AgentContext": "agents.context",
     "AgentError": "errors",
+    "AsyncEnvironment": "agents.hosted.coroutines",
     "AuditWarning": "errors",
     "Environment": "environments.base",
     "EnvironmentFactory": "trials.trial",

@@ -15,13 +15,14 @@ def registered(group: str) -> list[str]:
 
 
 def load(name: str, group: str, root: Path) -> object | None:
-    """Import `module:Class` from `root`, or else an entry point. None if there is no such name."""
+    """Import `module:Class` from `root` or its src/, or else an entry point. None if neither."""
     if name.startswith(f"{_BRIDGE}:"):
         return load(_BRIDGE, group, root)
     if ":" not in name:
         return next((entry.load() for entry in entry_points(group=group, name=name)), None)
-    if str(root) not in sys.path:
-        sys.path.append(str(root))
+    for folder in (root, root / "src"):
+        if folder.is_dir() and str(folder) not in sys.path:
+            sys.path.append(str(folder))
     try:
         loaded: object = pkgutil.resolve_name(name)
     except ModuleNotFoundError as error:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
+from typing import Any
 
 from pytest_harbor.agents.config import AgentConfig
 from pytest_harbor.agents.context import AgentContext
@@ -94,12 +95,16 @@ class Agent(ABC):
         if (task.steps[0].folder / TRAJECTORY_FILE).exists():
             raise CannotRunError(f"{self.name} cannot resume from the task's {TRAJECTORY_FILE}")
 
-    def setup(self, environment: Environment, context: AgentContext) -> None:  # noqa: B027
+    def setup(self, environment: Any, context: AgentContext) -> object:
         """Install what `run` needs. Called once a trial, under the task's baseline network."""
+        return None
 
     @abstractmethod
-    def run(self, instruction: str, environment: Environment, context: AgentContext) -> None:
-        """Work on one step. Raise AgentError to fail and still be verified."""
+    def run(self, instruction: str, environment: Any, context: AgentContext) -> object:
+        """Work on one step, and return any answer. Raise AgentError to fail and still be verified.
+
+        It may be `async`, as may `setup`. `environment` is then an `AsyncEnvironment`.
+        """
 
     def at_timeout(self, environment: Environment) -> None:  # noqa: B027
         """Act briefly at the timeout, while `run` still runs and before its processes die."""

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
+from contextvars import Context
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -44,11 +45,16 @@ class AgentContext:
     #: Both are None for an agent that has no gateway.
     gateway: "Gateway | None" = None
     upstream: Upstream | None = None
+    #: `exec` has shown this command, so `record` need not.
+    shown_command: str | None = None
 
     @property
     def base_url(self) -> str | None:
         """Return the URL for a model's client on the host. With None, it takes its default."""
-        return self.gateway.url_on_host(self.upstream) if self.gateway and self.upstream else None
+        if not (self.gateway and self.upstream):
+            return None
+        # The gateway must not inherit the variables that the caller has from its variant.
+        return Context().run(self.gateway.url_on_host, self.upstream)
 
     @property
     def api_key(self) -> str | None:
@@ -93,8 +99,9 @@ class AgentContext:
         input_tokens: int | None = None,
         output_tokens: int | None = None,
         cost_usd: float | None = None,
+        same_turn: bool = False,
     ) -> None:
-        """Add one turn, with at most one tool call, to the trajectory."""
+        """Add a turn to the trajectory, or with `same_turn` a further call to the last turn."""
         if not isinstance(arguments, Mapping | None):
             raise TypeError(
                 'record takes `arguments` as a mapping, such as {"command": "ls"},'
@@ -102,22 +109,34 @@ class AgentContext:
             )
         if not self.recorded:
             self.recorded.append(TrajectoryStep(step_id=1, source="user", message=self.instruction))
-        number = len(self.recorded) + 1
-        step = TrajectoryStep(
-            step_id=number, source="agent", message=message, timestamp=now().isoformat()
-        )
+        if not same_turn or len(self.recorded) == 1:
+            number, at = len(self.recorded) + 1, now().isoformat()
+            self.recorded.append(TrajectoryStep(step_id=number, source="agent", timestamp=at))
+        step = self.recorded[-1]
+        step.message = "\n".join(filter(None, [str(step.message), message]))
         self.show(message)
         if tool is not None:
-            call_id = f"call-{number}"
-            given = dict(arguments or {})
-            self.show_call(tool, given)
+            self._add_call(step, tool, dict(arguments or {}), result)
+        used = {
+            "prompt_tokens": input_tokens,
+            "completion_tokens": output_tokens,
+            "cost_usd": cost_usd,
+        }
+        if known := {name: amount for name, amount in used.items() if amount is not None}:
+            before = step.metrics.model_dump(exclude_none=True) if step.metrics else {}
+            sums = {name: before.get(name, 0) + amount for name, amount in known.items()}
+            step.metrics = StepMetrics.model_validate(before | sums)
+
+    def _add_call(
+        self, step: TrajectoryStep, tool: str, arguments: dict[str, Any], result: str | None
+    ) -> None:
+        if not (self.shown_command and self.shown_command in arguments.values()):
+            self.show_call(tool, arguments)
             self.show_result(result)
-            step.tool_calls = [ToolCall(tool_call_id=call_id, function_name=tool, arguments=given)]
-            step.observation = Observation(
-                results=[ToolResult(source_call_id=call_id, content=result)]
-            )
-        if (input_tokens, output_tokens, cost_usd) != (None, None, None):
-            step.metrics = StepMetrics(
-                prompt_tokens=input_tokens, completion_tokens=output_tokens, cost_usd=cost_usd
-            )
-        self.recorded.append(step)
+        self.shown_command = None
+        before = step.tool_calls or []
+        call_id = f"call-{step.step_id}" + (f"-{len(before) + 1}" if before else "")
+        call = ToolCall(tool_call_id=call_id, function_name=tool, arguments=arguments)
+        step.tool_calls = [*before, call]
+        step.observation = step.observation or Observation(results=[])
+        step.observation.results.append(ToolResult(source_call_id=call_id, content=result))

@@ -2,23 +2,29 @@
 
 import inspect
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from pytest_harbor import loading
 from pytest_harbor.agents.base import Agent
 from pytest_harbor.agents.command import CommandAgent
 from pytest_harbor.agents.config import AgentConfig
+from pytest_harbor.agents.hosted import import_reads
+from pytest_harbor.agents.hosted.scope import Scope, call_in
 from pytest_harbor.context import RunContext
 from pytest_harbor.errors import ConfigError, TaskError
 from pytest_harbor.gateway.upstreams import stand_in_for_missing_keys
 from pytest_harbor.tasks.toml import read_toml, unknown_keys, validate
 
+T = TypeVar("T")
+
 ENTRY_POINTS = "pytest_harbor.agents"
 
 _COMMAND = f"{CommandAgent.__module__}:{CommandAgent.__name__}"
+_OURS = ("claude-code", "codex", "harbor", "nop", "oracle")
 _PACKAGED = "pytest_harbor.agents.packaged.agent:PackagedAgent"
 
 
@@ -28,6 +34,13 @@ def choices(wanted: str, variants: Iterable[str] = ()) -> str:
     nearest = get_close_matches(wanted.lower(), [*built_in, *variants], n=1)
     hint = f" Did you mean {nearest[0]}?" if nearest else ""
     return f"The built-in agents are {', '.join(built_in)}.{hint}"
+
+
+def as_variant(config: AgentConfig, function: Callable[..., T], *arguments: object) -> T:
+    """Call `function` with the variant's variables, if the agent is a class of the user's."""
+    package = config.agent.partition(":")[0]
+    is_ours = package in _OURS or package.startswith("pytest_harbor.")
+    return function(*arguments) if is_ours else call_in(Scope(config.env), function, *arguments)
 
 
 class Agents:
@@ -40,7 +53,9 @@ class Agents:
 
     def create(self, name: str) -> Agent:
         kind, config = self._resolve(name)
-        return kind(config, self._host)
+        agent = as_variant(config, kind, config, self._host)
+        import_reads.check(name, config.env)
+        return agent
 
     def check_name(self, name: str) -> None:
         """Refuse a misspelt name, without importing the agent or needing its variables."""
@@ -65,7 +80,8 @@ class Agents:
             config = self._config(name)
         except TaskError as error:
             raise ConfigError(str(error)) from None
-        kind = self._class(config.agent)
+        import_reads.before_import(re.split("[.:]", config.agent)[0], config.env)
+        kind = as_variant(config, self._class, config.agent)
         if config.kwargs and not kind.takes_kwargs:
             raise ConfigError(
                 f"{self._source(name)} has kwargs, which its agent would ignore. Remove them;"
@@ -104,16 +120,15 @@ class Agents:
         table = self._variants.get(base, {"agent": base})
         if not isinstance(table, dict) or ("agent" in table) == ("command" in table):
             raise ConfigError(f"{source} must be a table with either `agent` or `command`")
-        stated = {"agent": _COMMAND} | table | {"name": name} | ({"model": model} if at else {})
-        kwargs = stated.get("kwargs")
-        if stated["agent"] == "codex" and isinstance(kwargs, dict) and "prices" in kwargs:
-            rest = {key: value for key, value in kwargs.items() if key != "prices"}
-            stated |= {"prices": kwargs["prices"], "kwargs": rest}
         packages = table.keys() & {"python", "npm"}
         if (packages or "runtime" in table) and (len(packages) != 1 or "agent" in table):
             raise ConfigError(f"{source} must have `command` and one of `python` and `npm`")
         stated = {"agent": _PACKAGED if packages else _COMMAND} | table
         stated |= {"name": name} | ({"model": model} if at else {})
+        kwargs = stated.get("kwargs")
+        if stated["agent"] == "codex" and isinstance(kwargs, dict) and "prices" in kwargs:
+            rest = {key: value for key, value in kwargs.items() if key != "prices"}
+            stated |= {"prices": kwargs["prices"], "kwargs": rest}
         config = validate(AgentConfig, stated, source)
         if unknown := next(unknown_keys(config), None):
             raise ConfigError(f"{source} has an {unknown}")
@@ -151,6 +166,4 @@ class Agents:
             raise self._unknown(name)
         if not (isinstance(kind, type) and issubclass(kind, Agent)) or inspect.isabstract(kind):
             raise ConfigError(f"{name} must subclass pytest_harbor.Agent and define run()")
-        if inspect.iscoroutinefunction(kind.run):
-            raise ConfigError(f"{name}.run must be a plain function, not async")
         return kind

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pytest_harbor.agents.base import Agent
-from pytest_harbor.agents.registry import Agents
+from pytest_harbor.agents.registry import Agents, as_variant
 from pytest_harbor.context import HostVariables, RunContext
 from pytest_harbor.environments.base import Provider, load_provider
 from pytest_harbor.errors import ConfigError, Effect, Phase, WorkerCrashError
@@ -249,7 +249,7 @@ class Job:
             if agent := self.agent(name):
                 self._check_gateway(agent)
                 self.ledger.check(agent)
-                agent.check()
+                as_variant(agent.config, agent.check)
             self._models[name] = agent.model if agent else harbor_files.model_in(name)
         files = dict.fromkeys(trial.file for trial in made.task_trials)
         folders = (self._task_in(file).path for file in files)

@@ -11,6 +11,8 @@ from pytest_harbor.results.trial import Usage
 
 #: The `extra` of a trajectory that was cut at a size limit.
 STEPS_ARE_MISSING = {"steps_are_missing": True}
+#: The `extra` of a step that shows a command, where the model's replies are not known.
+NOT_A_TURN = {"is_turn": False}
 
 _SKILL_FILE = re.compile(r"([\w.-]+)/SKILL\.md")
 
@@ -52,6 +54,7 @@ class TrajectoryStep(_Part):
     tool_calls: list[ToolCall] | None = None
     observation: Observation | None = None
     metrics: StepMetrics | None = None
+    extra: dict[str, Any] | None = None
 
 
 class FinalMetrics(_Part):
@@ -138,6 +141,8 @@ class Trajectory(_Part):
         """The numbers for gates beyond cost and tokens, which need every turn to be on record."""
         if not (self.turns and self.is_whole):
             return {}
+        if any(step.extra == NOT_A_TURN for step in self.steps):
+            return {"tool_calls": len(self.tool_calls)}
         return {"tool_calls": len(self.tool_calls), "turns": self.turns}
 
     def to_json(self) -> str:

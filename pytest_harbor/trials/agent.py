@@ -6,12 +6,13 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import IO
 
 from pytest_harbor.agents.base import Agent
 from pytest_harbor.agents.context import AgentContext
+from pytest_harbor.agents.hosted.code import AgentCode
 from pytest_harbor.environments import processes
 from pytest_harbor.environments.base import AGENT_LOGS, Environment
 from pytest_harbor.environments.container import ROOT, Command, Container, Sink
@@ -56,6 +57,10 @@ class AgentDriver:
     environment: Environment
     model: AgentModel | None = None
 
+    @cached_property
+    def code(self) -> AgentCode:
+        return AgentCode(self.agent)
+
     def context(self, step: Step) -> AgentContext:
         """Make what the agent is told about a step, and the folder for its logs."""
         trial, config = self.trial, self.agent.config
@@ -95,13 +100,18 @@ class AgentDriver:
         limit = self.trial.settings.scaled(_SETUP_TIMEOUT_SEC)
         late = AgentSetupTimeoutError(f"the set-up of {config.name} took more than {limit:g} s")
         try:
-            within(limit, lambda: self.agent.setup(view, context), late)
+            with self.code.phase():
+                within(limit, lambda: self.code.setup(view, context), late)
+        except Exception:
+            self._take_files(context)
+            raise
         finally:
             view.close()
 
     def run(self, context: AgentContext) -> None:
         """Run the agent on a step. Its timeout is raised only once its processes are dead."""
-        with self.model.step(context, self.environment) if self.model else nullcontext():
+        calls = self.model.step(context, self.environment) if self.model else nullcontext()
+        with calls, self.code.phase():
             self._run(context)
 
     def _run(self, context: AgentContext) -> None:
@@ -110,15 +120,17 @@ class AgentDriver:
         late = AgentTimeoutError(f"the agent was stopped at its timeout of {limit or 0:g} s")
         try:
             try:
-                work = partial(self.agent.run, context.instruction, view, context)
+                work = partial(self.code.run, view, context)
                 if self.model:
                     self.model.gateway.run(work, limit, late)
                 else:
                     within(limit, work, late)
             except AgentTimeoutError:
-                within(_LAST_WORD_SEC, lambda: self.agent.at_timeout(view), late)
+                within(_LAST_WORD_SEC, lambda: self.code.at_timeout(view), late)
                 raise
         except AgentTimeoutError:
+            view.close()
+            self.code.interrupt()
             view.kill_agent()
             raise
         except AgentError:
@@ -135,17 +147,27 @@ class AgentDriver:
 
     def take_output(self, context: AgentContext) -> Trajectory | None:
         """Copy the logs. Return the trajectory of the agent, of its logs or of its calls."""
-        self.trial.take_logs(self.environment, AGENT_LOGS, context.logs_dir)
+        try:
+            self.trial.take_logs(self.environment, AGENT_LOGS, context.logs_dir)
+        finally:
+            self._take_files(context)
         path, made = context.logs_dir / TRAJECTORY_FILE, self.agent.trajectory(context)
         trajectory = made or self._trajectory_in_logs(context)
         is_new = made or context.has_called_model
         if self.model:
             trajectory = self.model.complete(trajectory, context)
+        if with_commands := self.code.with_commands(trajectory, context):
+            trajectory, is_new = with_commands, True
         if trajectory and is_new and not path.is_dir():
             self.trial.files.write(path, trajectory.to_json())
             with suppress(EngineError):  # If the container is gone, the verifier will say so.
                 self.environment.replace_file(f"{AGENT_LOGS}/{path.name}", path.read_bytes())
         return trajectory
+
+    def _take_files(self, context: AgentContext) -> None:
+        for name, text in self.code.take_files().items():
+            if not (path := context.logs_dir / name).is_dir():
+                self.trial.files.write(path, text)
 
     def _trajectory_in_logs(self, context: AgentContext) -> Trajectory | None:
         try:

@@ -279,6 +279,7 @@ class AgentAttempt(Attempt):
             model = model_calls.AgentModel(trial, agent, agent.model_upstream)
             self._cleanup.callback(model.close)
         self._driver = AgentDriver(trial, agent, environment, model)
+        self._cleanup.callback(self._driver.code.close)
         result.agent_setup = Timing()
         with result.agent_setup.measure():
             self._driver.set_up(self._driver.context(trial.steps[0]))

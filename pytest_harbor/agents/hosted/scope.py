@@ -1,0 +1,174 @@
+"""Gives an agent's code its own variables and output, while other trials share the process.
+
+A scope follows the code into the tasks, threads and programs that it starts. Code outside a scope
+sees no difference.
+"""
+
+import logging
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache, partial, wraps
+from typing import Any, TextIO, TypeVar
+
+from pytest_harbor import limits
+from pytest_harbor.agents.hosted import import_reads
+
+T = TypeVar("T")
+
+
+class Scope:
+    def __init__(self, env: Mapping[str, str], output: bytearray | None = None) -> None:
+        self.env = dict(env)
+        #: This is the end of what the code has printed and logged.
+        self.output = bytearray() if output is None else output
+
+    def write(self, text: str) -> None:
+        self.output += text.encode(errors="backslashreplace")
+        del self.output[: -limits.LOG_BYTES]
+
+
+_CURRENT: ContextVar[Scope | None] = ContextVar("pytest_harbor_scope", default=None)
+
+
+def current() -> Scope | None:
+    return _CURRENT.get()
+
+
+def call_in(scope: Scope | None, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    """Call `function` in a scope, or with None outside of any."""
+    with _LOCK:
+        _install()
+    token = _CURRENT.set(scope)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        _CURRENT.reset(token)
+
+
+class _Environ(type(os.environ)):  # type: ignore[misc]
+    """Lays the current scope's variables over those of the process."""
+
+    def __getitem__(self, name: str) -> Any:
+        env = scope.env if (scope := current()) else {}
+        if scope:
+            import_reads.note(name, env)
+        return env[name] if name in env else super().__getitem__(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(dict.fromkeys([*super().__iter__(), *_own_variables()]))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __setitem__(self, name: str, value: str) -> None:
+        if name in (own := _own_variables()):
+            own[name] = value
+        else:
+            super().__setitem__(name, value)
+
+    def __delitem__(self, name: str) -> None:
+        if _own_variables().pop(name, None) is None:
+            super().__delitem__(name)
+
+
+def _own_variables() -> dict[str, str]:
+    return scope.env if (scope := current()) else {}
+
+
+@cache
+def _install() -> None:
+    start, submit, spawn = (
+        threading.Thread.start,
+        ThreadPoolExecutor.submit,
+        subprocess.Popen.__init__,
+    )
+
+    @wraps(start)
+    def start_in_scope(thread: Any) -> None:
+        if scope := current():
+            thread.run = partial(call_in, scope, thread.run)
+        start(thread)
+
+    def submit_in_scope(pool: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        # A pool's threads outlive the scope, and go on to work for others.
+        if scope := current():
+            return call_in(None, submit, pool, call_in, scope, function, *args, **kwargs)
+        return submit(pool, function, *args, **kwargs)
+
+    @wraps(spawn)
+    def spawn_in_scope(process: Any, *args: Any, **kwargs: Any) -> None:
+        if (own := _own_variables()) and kwargs.get("env") is None:
+            kwargs["env"] = call_in(None, os.environ.copy) | own
+        spawn(process, *args, **kwargs)
+
+    os.environ.__class__ = _Environ
+    threading.Thread.start = start_in_scope  # type: ignore[method-assign, assignment]
+    ThreadPoolExecutor.submit = submit_in_scope  # type: ignore[method-assign]
+    subprocess.Popen.__init__ = spawn_in_scope  # type: ignore[method-assign, assignment]
+
+
+class _Tee:
+    """Stands for stdout or stderr, and copies what is written to the current scope."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self.stream = stream
+
+    def write(self, text: str) -> int:
+        if scope := current():
+            scope.write(text)
+        return self.stream.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
+
+
+class _Capture(logging.Handler):
+    """Copies output and log records to the current scope, for as long as any agent runs."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+        self._users = 0
+        self._root_level = 0
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            if scope := current():
+                scope.write(f"{self.format(record)}\n")
+        except Exception:
+            self.handleError(record)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        self._count(1)
+        try:
+            yield
+        finally:
+            self._count(-1)
+
+    def _count(self, change: int) -> None:
+        root = logging.getLogger()
+        with _LOCK:
+            if not self._users:
+                # `basicConfig` cannot do this for the agent, since pytest has added handlers.
+                self._root_level = root.level
+                root.setLevel(min(root.level, logging.INFO))
+                root.addHandler(self)
+            self._users += change
+            if not self._users:
+                root.setLevel(self._root_level)
+                root.removeHandler(self)
+            for name in ("stdout", "stderr"):
+                stream = getattr(sys, name)
+                stream = stream.stream if isinstance(stream, _Tee) else stream
+                setattr(sys, name, _Tee(stream) if self._users else stream)
+
+
+_LOCK = threading.Lock()
+capturing = _Capture().active
