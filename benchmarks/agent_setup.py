@@ -15,7 +15,7 @@ from datetime import datetime
 from pathlib import Path
 
 REPOSITORY = Path(__file__).parents[1]
-sys.path.append(str(REPOSITORY / "tests"))
+sys.path.append(str(REPOSITORY / "tests/support"))
 
 import scripted_model  # noqa: E402
 

@@ -11,8 +11,14 @@ ROOT = Path(__file__).parents[2]
 
 
 def blocks(page, language=None):
-    """The language and text of each code block, or just the text of those in `language`."""
+    """The language and text of each code block, or just the text of those in `language`.
+
+    `PAGE#TITLE` is only the section whose title starts so.
+    """
+    page, _, part = page.partition("#")
     text = (ROOT / page).read_text(encoding="utf-8")
+    if part:
+        (text,) = [each for each in re.split("^## ", text, flags=re.M) if each.startswith(part)]
     found = re.findall(r"^```(\w+)\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
     return [block for kind, block in found if kind == language] if language else found
 

@@ -2,7 +2,7 @@ from manual import follow
 
 
 def test_from_init_to_an_audited_task(project):
-    scaffold, weak, shell, exposed, audited = follow(project, "docs/tutorial.md")
+    scaffold, weak, shell, exposed, audited = follow(project, "docs/tutorial.md#Part 1")
 
     assert (scaffold.ret, weak.ret, shell.ret, exposed.ret, audited.ret) == (0, 0, 0, 1, 0)
     shell.stderr.fnmatch_lines(["*/solution/solve.sh is ready to run"])
