@@ -45,6 +45,8 @@ class HarborError(Exception):
     """The message names the cause and the fix, and is shown without a traceback."""
 
     effect = Effect.UNSCORED
+    #: Only an error in the user's own code has one. It is stored, and not shown.
+    traceback = ""
 
     @property
     def name(self) -> str:

@@ -155,13 +155,14 @@ class Agents:
     def _class(self, name: str) -> type[Agent]:
         try:
             kind = loading.load(name, ENTRY_POINTS, self._host.settings.root)
-        except (ImportError, AttributeError, ValueError, SyntaxError) as error:
-            raise ConfigError(
-                f"the agent {name} cannot be imported from {self._host.settings.root}: {error}"
-            ) from None
         except ConfigError as error:  # Harbor is missing, or the name is a misspelt one of ours.
             hint = choices(name.removeprefix("harbor:"))
             raise ConfigError(f"{name} cannot be loaded. {error}\n{hint}") from None
+        except Exception as error:
+            raise ConfigError(
+                f"the agent {name} cannot be imported from {self._host.settings.root}:"
+                f" {type(error).__name__}: {error}"
+            ) from None
         if kind is None:
             raise self._unknown(name)
         if not (isinstance(kind, type) and issubclass(kind, Agent)) or inspect.isabstract(kind):

@@ -174,7 +174,7 @@ class Attempt:
     def _describe(self, error: BaseException) -> ExceptionInfo:
         name, trace = type(error).__name__, "".join(traceback.format_exception(error))
         if isinstance(error, HarborError):
-            name, trace = error.name, ""
+            name, trace = error.name, error.traceback
         return ExceptionInfo(
             exception_type=name,
             exception_message=printable(str(error)),

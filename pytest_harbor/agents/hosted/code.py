@@ -2,9 +2,7 @@
 
 import errno
 import inspect
-import traceback
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -124,8 +122,6 @@ class AgentCode:
         except (Exception, SystemExit) as error:
             if getattr(error, "errno", None) in _FULL_DISK:
                 raise
-            if not isinstance(error, CancelledError):
-                scope.write("".join(traceback.format_exception(error)))
             raise AgentCrashError(error) from None
         import_reads.check(agent.name, agent.config.env)  # It may have imported more.
         return result

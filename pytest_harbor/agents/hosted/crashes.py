@@ -22,6 +22,7 @@ class AgentCrashError(SuspectError):
         own = [frame for frame in frames if not frame.filename.startswith(libraries)]
         self._frames = (own or frames)[-_MOST_FRAMES:]
         self._name = type(error).__name__
+        self.traceback = "".join(traceback.format_exception(error))
         last = self._frames[-1]
         super().__init__(f"{error} ({Path(last.filename).name}:{last.lineno})".lstrip())
 
@@ -34,6 +35,6 @@ class AgentCrashError(SuspectError):
         frames = "".join(traceback.format_list(self._frames))
         if BuildCache().is_first(f"{host.job_id} {self.name} {frames}"):
             host.announce(
-                f"{agent} raised {self.name}; a trial's agent/python.txt has the whole traceback\n"
+                f"{agent} raised {self.name}; a trial's exception.txt has the whole traceback\n"
                 + frames.rstrip()
             )

@@ -17,7 +17,7 @@ from pytest_harbor.text import tail
 
 _TIMEOUT_SEC = 1800
 #: This is part of every layer's name. Raise it when the same inputs would give other files.
-_LAYOUT = 1
+_LAYOUT = 2
 
 
 class Resolved(Stored):
@@ -25,6 +25,8 @@ class Resolved(Stored):
 
     name: str
     runtime: str
+    #: The package manager's settings are read from here.
+    folder: Path
     #: This is a requirements file, or the folder on the host that holds npm's lock file.
     dependencies: str
     #: These are wheels, or a packed folder, on the host.
@@ -89,9 +91,9 @@ def run(
     return done.stdout.decode()
 
 
-def write_launcher(path: Path, *command: str) -> None:
+def write_launcher(path: Path, *command: str, first: str = "") -> None:
     path.parent.mkdir(exist_ok=True)
-    path.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n', encoding="utf-8")
+    path.write_text(f'#!/bin/sh\n{first}exec {shlex.join(command)} "$@"\n', encoding="utf-8")
     path.chmod(0o755)
 
 

@@ -45,12 +45,20 @@ class NpmPackage:
 
         def pin(target: Path) -> None:
             (target / _MANIFEST).write_text('{"name": "agent"}')
-            self._npm(["install", "--package-lock-only", "--save-exact", wanted], target)
+            self._npm(
+                ["install", "--package-lock-only", "--save-exact", wanted], target, self._root
+            )
 
         when = None if _PINNED.fullmatch(wanted) else self._host.job_id
         pins = cached(f"pins-{digest(wanted, when)}", pin)
         (name,) = _read(pins / _MANIFEST)["dependencies"]
-        return Resolved(name=name, runtime=runtime or _VERSION, dependencies=str(pins), own_code=[])
+        return Resolved(
+            name=name,
+            runtime=runtime or _VERSION,
+            folder=self._root,
+            dependencies=str(pins),
+            own_code=[],
+        )
 
     def _resolve_project(self, folder: Path, runtime: str | None) -> Resolved:
         manifest = _read(folder / _MANIFEST)
@@ -66,7 +74,9 @@ class NpmPackage:
                 shutil.copy(lock, target / (_LOCK if lock.suffix == ".json" else lock.name))
             is_npms = lock and lock.suffix == ".json"
             self._npm(
-                ["ci", "--dry-run"] if is_npms else ["install", "--package-lock-only"], target
+                ["ci", "--dry-run"] if is_npms else ["install", "--package-lock-only"],
+                target,
+                folder,
             )
 
         # `files` is how a package says that its compiled code, which git ignores, belongs to it.
@@ -80,7 +90,7 @@ class NpmPackage:
                 # Some versions of npm run `prepare` whatever they are told.
                 inert = {"name": "agent", "version": "0.0.0", **manifest, "scripts": {}}
                 (copy / _MANIFEST).write_text(json.dumps(inert))
-                self._npm(["pack", f"--pack-destination={target}"], copy)
+                self._npm(["pack", f"--pack-destination={target}"], copy, folder)
             with tarfile.open(next(target.glob("*.tgz"))) as archive:
                 archive.extractall(target, filter="data")
             for program in _programs(target / "package").values():
@@ -93,6 +103,7 @@ class NpmPackage:
         stated = re.match(r"v?(\d+)", files.read_script(folder / ".nvmrc"))
         return Resolved(
             name=manifest.get("name", folder.name),
+            folder=folder,
             runtime=runtime or (stated[1] if stated else _VERSION),
             dependencies=str(cached(f"pins-{digest(tree, lock and files.file_hash(lock))}", pin)),
             own_code=[cached(f"package-{sources.digest}", pack) / "package"],
@@ -108,7 +119,17 @@ class NpmPackage:
         def fill_dependencies(build: str, folder: Path) -> None:
             self._host.announce(f"installing the dependencies of {resolved.name}")
             shutil.copytree(pins, folder, dirs_exist_ok=True)
-            self._npm(["ci", "--omit=dev", "--os=linux", f"--cpu={build}", "--libc=glibc"], folder)
+            self._npm(
+                ["ci", "--omit=dev", "--os=linux", f"--cpu={build}", "--libc=glibc"],
+                folder,
+                resolved.folder,
+            )
+            for name in (
+                _LOCK,
+                "yarn.lock",
+                f"node_modules/.{_LOCK}",
+            ):  # A URL can hold a password.
+                (folder / name).unlink(missing_ok=True)
             for path, package in _read(pins / _LOCK)["packages"].items():
                 if path and package.get("hasInstallScript") and (folder / path).exists():
                     self._host.announce(f"the install script of {path} is not run")
@@ -137,12 +158,13 @@ class NpmPackage:
         own_code = layer(f"agent-{digest(runtime.name, dependencies.name, content)}", fill_own_code)
         return Layers(runtime, dependencies, own_code)
 
-    def _npm(self, arguments: list[str], folder: Path) -> None:
+    def _npm(self, arguments: list[str], folder: Path, project: Path) -> None:
         """Run npm in a folder of ours, with the project's settings, which must not stay there."""
         settings = folder / ".npmrc"
         settings.unlink(missing_ok=True)
-        if (self._root / ".npmrc").is_file():
-            settings.symlink_to(self._root / ".npmrc")
+        for candidate in (project / ".npmrc", self._root / ".npmrc"):
+            if candidate.is_file() and not settings.exists():
+                settings.symlink_to(candidate)
         try:
             building.run(f"npm {arguments[0]}", ["npm", *arguments, *_QUIET], folder)
         finally:

@@ -39,6 +39,8 @@ _OTHER_LOCKS = ("pylock.toml", "poetry.lock", "pdm.lock")
 _PATH_AND_EXTRAS = re.compile(r"(.*?)(?:\[([\w,. -]+)\])?", re.DOTALL)
 _LOCAL_LINE = re.compile(r"^(?:-e )?(?:(?:\S+ @ )?file://(\S+)|([./].*?))(?: ;.*| \\)?$", re.M)
 _PIN = re.compile(r"^(\w[\w.-]*)(?:\[.*\])?==([\w.+!]+)", re.M)
+#: With -m or -c, a folder in the task's working directory would hide a package of the same name.
+_NOT_FROM_WORKDIR = 'case $1 in -[cm]*) set -- -I "$@";; esac\n'
 _PLAIN = ("--no-header", "--no-annotate")
 
 
@@ -96,7 +98,15 @@ class PythonPackage:
     ) -> str:
         """Pin each dependency. uv keeps the pins of the last job wherever they still fit."""
         output = cached(f"pins-{digest(str(source), version)}", lambda _: None) / "pins.txt"
-        command = ["pip", "compile", "--universal", *_PLAIN, f"--output-file={output}", *options]
+        command = [
+            "pip",
+            "compile",
+            "--universal",
+            "--generate-hashes",
+            *_PLAIN,
+            f"--output-file={output}",
+            *options,
+        ]
         with lock(output.with_suffix(".lock")):
             offline = try_offline and output.exists()
             self._uv("resolving dependencies", [*command, str(source)], cwd, version, offline)
@@ -110,7 +120,9 @@ class PythonPackage:
             wheels.append(self._wheel((base / (path or unquote(url_path))).resolve(), version))
         entries = re.split(r"(?<!\\)\n", pins)
         remote = "\n".join(entry for entry in entries if not _LOCAL_LINE.match(entry))
-        return Resolved(name=name, runtime=version, dependencies=remote, own_code=wheels)
+        return Resolved(
+            name=name, runtime=version, folder=base, dependencies=remote, own_code=wheels
+        )
 
     def _wheel(self, path: Path, version: str) -> Path:
         if path.suffix == ".whl":
@@ -131,8 +143,9 @@ class PythonPackage:
 
         def fill_dependencies(build: str, folder: Path) -> None:
             self._announce(f"installing the dependencies of {resolved.name}")
-            (folder / "pins.txt").write_text(resolved.dependencies, encoding="utf-8")
-            self._install([f"--requirements={folder / 'pins.txt'}"], folder, build, version)
+            pins = folder.with_name("pins.txt")  # Not in the layer: a URL can hold a password.
+            pins.write_text(resolved.dependencies, encoding="utf-8")
+            self._install([f"--requirements={pins}"], folder, build, resolved)
 
         def fill_own_code(build: str, folder: Path) -> None:
             """Make a virtual environment, which `sys.executable` finds with no variable set."""
@@ -140,7 +153,7 @@ class PythonPackage:
             home, shared = f"{runtime.folder}/{build}/bin", f"{dependencies.folder}/{build}"
             (folder / site).mkdir(parents=True)
             if resolved.own_code:
-                self._install([*map(str, resolved.own_code)], folder / site, build, version)
+                self._install([*map(str, resolved.own_code)], folder / site, build, resolved)
             (folder / site / "zz.pth").write_text(f"import site; site.addsitedir({shared!r})\n")
             (folder / "pyvenv.cfg").write_text(
                 f"home = {home}\ninclude-system-site-packages = false\n"
@@ -150,7 +163,9 @@ class PythonPackage:
             # The image's PYTHONPATH, PYTHONHOME and user's packages are for the image's Python.
             python = [f"{here}/venv/python", "-Es"]
             for name in ("python", "python3"):
-                building.write_launcher(folder / "interpreters" / name, *python)
+                building.write_launcher(
+                    folder / "interpreters" / name, *python, first=_NOT_FROM_WORKDIR
+                )
             places = {dependencies.on_host(build): shared, folder / site: f"{here}/{site}"}
             for on_host, place in places.items():
                 for script in _scripts(resolved.name, on_host):
@@ -195,11 +210,11 @@ class PythonPackage:
         """Return a Python of the container's version, whose bytecode and builds will fit there."""
         return self._runtime(version).on_host(_host_build()) / "bin/python"
 
-    def _install(self, what: list[str], folder: Path, build: str, version: str) -> None:
+    def _install(self, what: list[str], folder: Path, build: str, resolved: Resolved) -> None:
         target = [f"--target={folder}", f"--python-platform={_WHEEL_PLATFORMS[build]}"]
         command = ["pip", "install", "--no-deps", "--link-mode=copy", *target, *what]
-        self._uv("installing the agent's packages", command, self._root, version)
-        _compile_bytecode(self._python_on_host(version), folder)
+        self._uv("installing the agent's packages", command, resolved.folder, resolved.runtime)
+        _compile_bytecode(self._python_on_host(resolved.runtime), folder)
 
     def _uv(
         self, action: str, arguments: list[str], cwd: Path, version: str, try_offline: bool = False

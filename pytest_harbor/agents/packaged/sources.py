@@ -12,7 +12,7 @@ from pytest_harbor.agents.packaged.building import digest
 from pytest_harbor.errors import ConfigError
 from pytest_harbor.paths import resolves_inside
 from pytest_harbor.tasks import files
-from pytest_harbor.tasks.discovery import is_task_or_job
+from pytest_harbor.tasks.discovery import is_job, is_task
 
 _NEVER = (".env", ".env.*", "*.env", ".envrc", ".git", "__pycache__", "node_modules", "*.egg-info")
 _MARKS_OF_A_CACHE = ("pyvenv.cfg", "CACHEDIR.TAG")
@@ -31,6 +31,7 @@ class Sources:
         self._wanted = even_if_ignored
         self._ignored = _ignored_by_git(folder)
         self._paths: list[Path] = []
+        self._of_tasks: set[Path] = set()
         size = 0
         for path in self._walk(folder, ()):
             self._paths.append(path)
@@ -40,6 +41,9 @@ class Sources:
                     f"{folder} has more than {_MOST_FILES} files or {_MOST_BYTES >> 30} GiB. List"
                     " what the agent does not need in .gitignore, or give it a folder of its own."
                 )
+        self._paths = [
+            path for path in self._paths if self._of_tasks.isdisjoint((path, *path.parents))
+        ]
 
     @property
     def digest(self) -> str:
@@ -80,8 +84,16 @@ class Sources:
                     yield path
             elif path.is_file():
                 yield path
-            elif path.is_dir() and not (is_task_or_job(path) or _is_cache(path)):
+            elif path.is_dir() and is_task(path):
+                self._of_tasks.update(_linked_from(path))
+            elif path.is_dir() and not (is_job(path) or _is_cache(path)):
                 yield from self._walk(path, rules)
+
+
+def _linked_from(task: Path) -> Iterator[Path]:
+    """Yield the tests and solutions that a task keeps outside its own folder."""
+    for top in (task / name for name in ("tests", "solution", "steps")):
+        yield from (path.resolve() for path in (top, *files.walk(top)) if path.is_symlink())
 
 
 def _is_cache(folder: Path) -> bool:

@@ -14,6 +14,7 @@ TASK = {
         RUN useradd worker && install -d -o worker /app \\
          && for name in python node; do \\
               printf '#!/bin/sh\\necho of-the-task' > /bin/$name && chmod +x /bin/$name; done
+        RUN echo 'raise ImportError' > /app/idna.py
         ENV PYTHONHOME=/nowhere
         WORKDIR /app
         """,
@@ -56,7 +57,7 @@ import helper, idna
 
 def main():
     print("idna", idna.__version__, helper.WORD, subprocess.getoutput("python"))
-    subprocess.run([sys.executable, "-E", "-c", "import idna, mine"], check=True)
+    subprocess.run([sys.executable, "-I", "-c", "import idna, mine"], check=True)
     assert ssl.create_default_context().get_ca_certs()
     open("out.txt", "w").write("hello\\n")
 """

@@ -28,6 +28,8 @@ def test_tasks_jobs_secrets_and_ignored_files_stay_on_the_host(jobs, tmp_path_fa
     links = {"answer": "tasks/hello/solution/solve.sh", "all": "tasks/hello", "key": ".env"}
     for name, target in (links | {"up": "..", "prompt": "src/prompt.md"}).items():
         (jobs.root / name).symlink_to(target)
+    jobs.write("shared/expected.txt", "text")
+    (jobs.root / "tasks/hello/tests/shared").symlink_to("../../../shared")
     if in_git:
         subprocess.run(["git", "init", "--quiet", jobs.root], check=True)
         jobs.write(".git/info/exclude", "mine.txt")

@@ -224,4 +224,10 @@ def test_an_uncaught_error_is_unscored_and_shown_once(jobs, monkeypatch, kind, s
     assert records[0].reason.endswith("(mine.py:8)")
     (traceback,) = [text for text in shown if statement in text]
     assert len(traceback.splitlines()) < 6
-    assert all(name in path.read_text() for path in jobs.folder.glob("*/agent/python.txt"))
+    assert [statement in path.read_text() for path in jobs.folder.glob("*/exception.txt")] == [1, 1]
+
+
+def test_an_error_at_import_is_a_usage_error(jobs):
+    agent(jobs, "pass", "STYLE = os.environ['STYLE']")
+    with pytest.raises(ConfigError, match="KeyError: 'STYLE'"):
+        jobs.run(agent="plain")

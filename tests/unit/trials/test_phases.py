@@ -66,7 +66,8 @@ def test_a_fault_in_a_phase(jobs, fault, phase):
     twice = phase is Phase.VERIFIER and isinstance(error, ContainerDiedError)
     jobs.faults = {phase: [error] * (1 + twice)}
 
-    is_raised = isinstance(error, KeyError | KeyboardInterrupt)
+    is_agents_bug = fault == "a bug" and phase in (Phase.AGENT_SETUP, Phase.AGENT)
+    is_raised = isinstance(error, KeyError | KeyboardInterrupt) and not is_agents_bug
     with pytest.raises(type(error)) if is_raised else nullcontext():
         jobs.run()
 
