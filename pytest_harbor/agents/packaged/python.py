@@ -242,7 +242,8 @@ def _host_build() -> str:
 
 def _compile_bytecode(python: Path, folder: Path) -> None:
     """Spare each start the compiling, whose result a read-only mount could not keep."""
-    compile_all = "compileall.compile_dir(sys.argv[1], quiet=2, force=True, invalidation_mode=mode)"
+    options = "quiet=2, force=True, workers=0, invalidation_mode=mode"
+    compile_all = f"compileall.compile_dir(sys.argv[1], {options})"
     mode = "mode = py_compile.PycInvalidationMode.UNCHECKED_HASH"
     code = f"import compileall, py_compile, sys; {mode}; {compile_all}"
     building.run("compiling the agent's packages", [python, "-IB", "-c", code, folder], folder)
