@@ -24,7 +24,7 @@ T = TypeVar("T")
 ENTRY_POINTS = "pytest_harbor.agents"
 
 _COMMAND = f"{CommandAgent.__module__}:{CommandAgent.__name__}"
-_OURS = ("claude-code", "codex", "harbor", "nop", "oracle")
+_OURS = ("claude-code", "codex", "harbor", "nop", "oracle", "pytest_harbor")
 _PACKAGED = "pytest_harbor.agents.packaged.agent:PackagedAgent"
 
 
@@ -38,9 +38,13 @@ def choices(wanted: str, variants: Iterable[str] = ()) -> str:
 
 def as_variant(config: AgentConfig, function: Callable[..., T], *arguments: object) -> T:
     """Call `function` with the variant's variables, if the agent is a class of the user's."""
-    package = config.agent.partition(":")[0]
-    is_ours = package in _OURS or package.startswith("pytest_harbor.")
-    return function(*arguments) if is_ours else call_in(Scope(config.env), function, *arguments)
+    package = re.split("[.:]", config.agent)[0]
+    if package in _OURS:
+        return function(*arguments)
+    import_reads.before_import(package, config.env)
+    result = call_in(Scope(config.env), function, *arguments)
+    import_reads.check(config.name, config.env)
+    return result
 
 
 class Agents:
@@ -53,9 +57,7 @@ class Agents:
 
     def create(self, name: str) -> Agent:
         kind, config = self._resolve(name)
-        agent = as_variant(config, kind, config, self._host)
-        import_reads.check(name, config.env)
-        return agent
+        return as_variant(config, kind, config, self._host)
 
     def check_name(self, name: str) -> None:
         """Refuse a misspelt name, without importing the agent or needing its variables."""
@@ -80,7 +82,6 @@ class Agents:
             config = self._config(name)
         except TaskError as error:
             raise ConfigError(str(error)) from None
-        import_reads.before_import(re.split("[.:]", config.agent)[0], config.env)
         kind = as_variant(config, self._class, config.agent)
         if config.kwargs and not kind.takes_kwargs:
             raise ConfigError(

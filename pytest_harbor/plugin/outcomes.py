@@ -28,6 +28,8 @@ def require_evidence(item: pytest.Item, result: HarborResult) -> None:
         _yield_to_gate(item, f"unscored: {record.reason}")
         pytest.skip(printable(str(record.reason)))
     if record.status == "error":
+        if result.details.error and result.details.error.exception_traceback:
+            item.stash[GATED] = False  # No gate excuses a bug in the agent's code.
         lines = [str(record.reason)]
         if record.effect not in (None, Effect.SCORED):
             lines = [str(result.error), *filter(None, [result.note])]
