@@ -448,7 +448,7 @@ class Job:
         # A gate weighs what is unknown of its trials, but nothing weighs those of other tests.
         weighed = {trial.node_id for trial in summary.trials if settings.gates}
         unweighed = [trial for trial in summary.agent_runs if trial.node_id not in weighed]
-        if cut := [t for t in unweighed if t.status == "skipped" and t.phase in _SPENDING]:
+        if cut := [t for t in unweighed if t.effect is Effect.SKIPPED and t.phase in _SPENDING]:
             return f"the budget left {len(cut)} of {len(summary.agent_runs)} trials unrun"
         if any(trial.scored for trial in trials):
             return None
