@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pydantic_core import to_jsonable_python
+
 from pytest_harbor.context import HostVariables
 from pytest_harbor.gateway.upstreams import Upstream
 from pytest_harbor.results.trajectory import (
@@ -26,6 +28,19 @@ if TYPE_CHECKING:
     from pytest_harbor.gateway.access import Gateway
 
 _WIDTH = 200
+
+
+def storable(value: object) -> Any:
+    """Return `value` as JSON can hold it, since no odd byte or object may cost a trial."""
+    if isinstance(value, Mapping):
+        return {storable(str(key)): storable(each) for key, each in value.items()}
+    if isinstance(value, list | tuple | set):
+        return [storable(each) for each in value]
+    if isinstance(value, str):
+        value = value.encode(errors="replace")
+    if isinstance(value, bytes | bytearray):
+        return value.decode(errors="replace")
+    return to_jsonable_python(value, serialize_unknown=True, bytes_mode="base64")
 
 
 @dataclass
@@ -107,6 +122,7 @@ class AgentContext:
                 'record takes `arguments` as a mapping, such as {"command": "ls"},'
                 f" not {type(arguments).__name__}"
             )
+        message, result = storable(message), storable(result)
         if not self.recorded:
             self.recorded.append(TrajectoryStep(step_id=1, source="user", message=self.instruction))
         if not same_turn or len(self.recorded) == 1:
@@ -116,7 +132,7 @@ class AgentContext:
         step.message = "\n".join(filter(None, [str(step.message), message]))
         self.show(message)
         if tool is not None:
-            self._add_call(step, tool, dict(arguments or {}), result)
+            self._add_call(step, tool, storable(arguments or {}), result)
         used = {
             "prompt_tokens": input_tokens,
             "completion_tokens": output_tokens,

@@ -168,4 +168,9 @@ class Agents:
             raise self._unknown(name)
         if not (isinstance(kind, type) and issubclass(kind, Agent)) or inspect.isabstract(kind):
             raise ConfigError(f"{name} must subclass pytest_harbor.Agent and define run()")
+        for method in (kind.setup, kind.run):
+            if inspect.isgeneratorfunction(method) or inspect.isasyncgenfunction(method):
+                raise ConfigError(
+                    f"{name}.{method.__name__} has a `yield`, so it would never run; remove that"
+                )
         return kind

@@ -256,8 +256,11 @@ class AgentView(Environment):
         return self._inner.workdir
 
     def run_command(self, command: Command, stdout: Sink, stderr: Sink) -> int:
-        script = processes.AS_AGENT + command.script
-        own = Command(script, command.cwd, {**command.env, **self._env}, command.user or self.user)
+        script, cwd = command.script, command.cwd
+        if cwd and cwd != "/":  # A missing folder then fails the command, and not the trial.
+            script, cwd = f"cd -P {shlex.quote(cwd)} || exit; {script}", "/"
+        script = processes.AS_AGENT + script
+        own = Command(script, cwd, {**command.env, **self._env}, command.user or self.user)
         with self._call():
             return self._inner.run_command(own, stdout, stderr)
 

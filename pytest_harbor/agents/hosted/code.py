@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from pytest_harbor.agents.base import Agent
-from pytest_harbor.agents.context import AgentContext
+from pytest_harbor.agents.context import AgentContext, storable
 from pytest_harbor.agents.hosted import commands, import_reads
 from pytest_harbor.agents.hosted.commands import RecordedCommand
 from pytest_harbor.agents.hosted.coroutines import METHODS, AsyncEnvironment, Loop
@@ -17,6 +17,7 @@ from pytest_harbor.agents.hosted.scope import Scope, call_in, capturing, current
 from pytest_harbor.environments.base import AGENT_LOGS, Environment
 from pytest_harbor.environments.container import ExecResult
 from pytest_harbor.errors import HarborError, TrialError
+from pytest_harbor.gateway.faults import of_status
 from pytest_harbor.results.trajectory import Trajectory, TrajectoryAgent, TrajectoryStep
 from pytest_harbor.results.trial import now
 
@@ -117,11 +118,16 @@ class AgentCode:
                 if inspect.isawaitable(result):
                     loops.append((loop := Loop.shared(), scope))
                     result = call_in(scope, loop.run, result)
-        except (HarborError, ConnectionError):
+        except (HarborError, ConnectionError, KeyboardInterrupt):
             raise
-        except (Exception, SystemExit) as error:
+        except BaseException as error:  # Such as SystemExit, which would break pytest's fixtures.
             if getattr(error, "errno", None) in _FULL_DISK:
                 raise
+            status = getattr(error, "status_code", None)  # As the vendors' SDKs name it.
+            if isinstance(status, int) and (status == 429 or status >= 500):
+                fault = of_status(status)
+                assert fault
+                raise fault(f"{type(error).__name__}: {error}") from None
             raise AgentCrashError(error) from None
         import_reads.check(agent.name, agent.config.env)  # It may have imported more.
         return result
@@ -131,7 +137,7 @@ class AgentCode:
     ) -> ExecResult:
         if current() is None or not isinstance(command, str):  # Not the agent's, or no command.
             return exec(command, **options)
-        self._commands.append(recorded := RecordedCommand(command))
+        self._commands.append(recorded := RecordedCommand(storable(command)))
         if is_shown := not (context.recorded or context.has_called_model):
             context.shown_command = command
             context.show_call(commands.TOOL, {"command": command})

@@ -211,7 +211,12 @@ def test_a_module_that_a_test_imported_first_is_refused_too(jobs, monkeypatch):
 
 @pytest.mark.parametrize(
     ("kind", "statement", "name"),
-    [("", "{}['key']", "KeyError"), ("async ", "sys.exit('key')", "SystemExit")],
+    [
+        ("", "{}['key']", "KeyError"),
+        ("async ", "sys.exit('key')", "SystemExit"),
+        ("", "raise asyncio.CancelledError", "CancelledError"),
+        ("", "__import__('pytest').skip()", "Skipped"),
+    ],
 )
 def test_an_uncaught_error_is_unscored_and_shown_once(jobs, monkeypatch, kind, statement, name):
     shown = []
@@ -231,3 +236,32 @@ def test_an_error_at_import_is_a_usage_error(jobs):
     agent(jobs, "pass", "STYLE = os.environ['STYLE']")
     with pytest.raises(ConfigError, match="KeyError: 'STYLE'"):
         jobs.run(agent="plain")
+
+
+@pytest.mark.parametrize(("status", "attempts"), [(429, 2), (503, 2), (400, 1)])
+def test_an_sdks_outage_is_tried_again(jobs, status, attempts):
+    top = f"class SdkError(Exception): status_code = {status}"
+    agent(jobs, "def run(self, *_): raise SdkError", top)
+    record = jobs.trial(agent="plain", retries=1)
+    assert (record.scored, record.attempts) == (False, attempts)
+
+
+@pytest.mark.parametrize("kind", ["", "async "])
+def test_a_generator_is_refused(jobs, kind):
+    agent(jobs, f"{kind}def run(self, *_): yield")
+    with pytest.raises(ConfigError, match="run has a `yield`"):
+        jobs.run(agent="plain")
+
+
+def test_anything_can_be_recorded(jobs):
+    methods = r"""
+    def run(self, instruction, environment, context):
+        environment.write_file(ANSWER, b"1")
+        arguments = {"a": [b"\xff"], 2: threading.Lock()}
+        context.record("\udcff", tool="x", arguments=arguments, result=b"ok")
+    """
+    agent(jobs, methods)
+    assert jobs.trial(agent="plain").passed
+    step = json.loads(stored(jobs, "trajectory.json"))["steps"][1]
+    assert step["tool_calls"][0]["arguments"]["a"] == ["\ufffd"]
+    assert step["observation"]["results"][0]["content"] == "ok"
