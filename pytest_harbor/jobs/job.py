@@ -25,13 +25,13 @@ from pytest_harbor.errors import ConfigError, Effect, Phase, WorkerCrashError
 from pytest_harbor.gateway.terms import ModelUse
 from pytest_harbor.jobs import plan
 from pytest_harbor.jobs.budget import Ledger
-from pytest_harbor.jobs.counted import CountedOutcome
 from pytest_harbor.jobs.inputs import FileId, Inputs, runs_users_code
 from pytest_harbor.jobs.plan import Selection, Slot
-from pytest_harbor.jobs.reuse import PastJob, Regrade
+from pytest_harbor.jobs.reuse import PastJob
 from pytest_harbor.masking import SECRETS
 from pytest_harbor.results import harbor_files
 from pytest_harbor.results.folder import JobFolder
+from pytest_harbor.results.outcome import CountedOutcome
 from pytest_harbor.results.summary import Summary, TrialRecord
 from pytest_harbor.results.trial import Extension, now
 from pytest_harbor.settings import Settings
@@ -299,7 +299,7 @@ class Job:
                 trial.files.set_aside(number)
             number += 1
             self.folder.log(f"start {planned.folder} {planned.node_id} attempt {number}")
-            trial = replace(_amended(trial, attempts=number), models=self._model_use(planned))
+            trial = replace(trial.amended(attempts=number), models=self._model_use(planned))
             attempt = self._new_attempt(trial, hooks)
             outcome = self._attempt(attempt, reusable=reusable and number == 1)
             if not self.may_retry(outcome.record, number):
@@ -366,7 +366,7 @@ class Job:
         )
         if isinstance(found, HarborResult):
             return found
-        attempt.trial = _amended(attempt.trial, rerun_because=found)
+        attempt.trial = attempt.trial.amended(rerun_because=found)
         attempt.trial.log(f"not reused, since {found}")
         return None
 
@@ -405,7 +405,7 @@ class Job:
             self.records.append(record)
             return record
         trial = self.trial(planned, self._task_of(planned), self.agent(planned.agent))
-        trial = _amended(trial, attempts=trial.files.attempts or 1)
+        trial = trial.amended(attempts=trial.files.attempts or 1)
         attempt = Attempt(trial, Hooks(Environments(self.provider)))
         attempt.result.started_at = None  # How long it ran is not known.
         with attempt.recording_errors():
@@ -496,62 +496,6 @@ class Job:
             finally:
                 environments.remove()
         return self.finish(self.summarise())
-
-
-class RegradeJob(Job):
-    """A job that runs today's separate verifiers on a past job's artifacts, and no agent."""
-
-    _lacks_agents = False
-
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
-        assert settings.regrade is not None
-        self._past = PastJob(settings.regrade, "--harbor-regrade")
-
-    @property
-    def headline(self) -> str:
-        return f"regrading {self.settings.regrade}, on {self.settings.env}"
-
-    def agent(self, name: str) -> None:
-        return None
-
-    def slots(self, task: Task, file: str) -> list[Slot]:
-        slots = [Slot(*each) for each in self._past.of_task(task.name, file)]
-        if task.load_error and not slots:  # Its name is unknown, so it may be any of them.
-            slots = plan.slots(self._past.agents, 1)
-        named = self.settings.agents
-        return [slot for slot in slots if slot.agent in named or not named]
-
-    def test_slots(self, agents: Iterable[str], trials: int | None) -> list[Slot]:
-        return []
-
-    def _check_plan(self, made: Summary) -> None:
-        """Name the past job's tasks that are gone, and let no gate pass over them."""
-        from pytest_harbor.scoring.baseline import matching_tasks
-
-        super()._check_plan(made)
-        past = self._past.summary
-        known = {
-            old.task for t in made.trials for old in self._past.of_task(t.task, t.task_id).values()
-        }
-        known |= {*made.dropped_tasks, *matching_tasks(past, self.settings.allow_missing)}
-        if missing := sorted({trial.task for trial in past.task_trials} - known):
-            lack = f"{self._past.folder.path} has tasks that this run lacks: {', '.join(missing)}"
-            if self.settings.gates:
-                raise ConfigError(
-                    f"{lack}. To gate the rest, select with -k, or name these with"
-                    " --harbor-allow-missing=GLOB."
-                )
-            self.send(Message.NOTE, lack)
-
-    def _new_attempt(self, trial: Trial, hooks: Hooks) -> Attempt:
-        source = self._past.counterpart(trial.planned)
-        kept = {key: getattr(source, key) for key in ("run_id", "replayed")} if source else {}
-        return Regrade(_amended(trial, **kept), hooks, self._past)
-
-
-def _amended(trial: Trial, **facts: object) -> Trial:
-    return replace(trial, planned=trial.planned.model_copy(update=facts))
 
 
 def _with_metrics(outcome: HarborResult, metrics: Mapping[str, float]) -> HarborResult:

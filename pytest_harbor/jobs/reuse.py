@@ -1,22 +1,18 @@
-"""Takes trials from a past job: whole if their inputs are unchanged, or to be graded again."""
+"""Finds the trials of a past job, and copies those whose inputs are unchanged."""
 
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from pytest_harbor import paths
-from pytest_harbor.errors import ConfigError, Effect, Phase, RegradeError
+from pytest_harbor.errors import ConfigError, Effect
 from pytest_harbor.jobs.inputs import PROJECT, PROJECT_FILE, TOO_LARGE, ProjectFiles
 from pytest_harbor.results.folder import Folder, JobFolder, StoredTrial
 from pytest_harbor.results.sources import load_summary
 from pytest_harbor.results.summary import TrialRecord
 from pytest_harbor.results.trajectory import Trajectory
-from pytest_harbor.results.trial import Graded, TrialResult
-from pytest_harbor.tasks.step import Step
-from pytest_harbor.trials.artifacts import Artifacts
-from pytest_harbor.trials.attempt import Attempt
-from pytest_harbor.trials.trial import HarborResult, Hooks, Trial
+from pytest_harbor.results.trial import TrialResult
+from pytest_harbor.trials.trial import HarborResult, Trial
 
 _MOST_NAMED = 3
 
@@ -105,46 +101,3 @@ class PastJob:
 
 def _differing(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
     return [name for name in {**new, **old} if old.get(name) != new.get(name)]
-
-
-class Regrade(Attempt):
-    """An attempt whose work is a past trial's artifacts, for today's separate verifiers."""
-
-    _stored: StoredTrial
-
-    def __init__(self, trial: Trial, hooks: Hooks, past: PastJob) -> None:
-        super().__init__(trial, hooks)
-        self._past = past
-
-    def check(self) -> None:
-        super().check()
-        record = self._past.counterpart(self.trial.planned)
-        if record is None:
-            raise RegradeError(f"{self._past.folder.path} never ran this trial")
-        if not all(step.verifier.separate for step in self.trial.steps):
-            raise RegradeError(
-                "only a separate verifier can grade recorded artifacts; set"
-                f' environment_mode = "separate" under [verifier] in {self.trial.task.config_file}'
-            )
-        self._stored = stored = StoredTrial(self._past.folder.files_of(record))
-        if stored.result is None:
-            cause = next(iter(stored.damage), f"{record.folder} has no result")
-            raise RegradeError(f"in {self._past.folder.path}, {cause}")
-        self.result.agent_info = stored.result.agent_info
-        error = stored.result.error
-        if error and error.effect is not Effect.SCORED and error.phase is not Phase.VERIFIER:
-            raise RegradeError(f"no verifier can mend the past trial's {error}")
-
-    def _work(self, step: Step, graded: Graded, artifacts: Artifacts) -> None:
-        self.phase = Phase.ARTIFACTS
-        old = next((each for each in self._stored.steps if each.name == step.name), None)
-        if old is None or old.folder.path is None:
-            raise RegradeError(f"the past trial has no record of the step {step.name!r}")
-        graded.agent_result = old.result.agent_result
-        graded.agent_execution = old.result.agent_execution
-        if (error := old.result.exception_info) and error.phase is not Phase.VERIFIER:
-            graded.exception_info = error
-        if logs := old.folder.child("agent").path:
-            paths.copy_tree(Path(logs), self.trial.step_folder(step) / "agent")
-        artifacts.load_recorded(Path(old.folder.path))
-        self._trajectories.append(old.trajectory)

@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 import pytest
 
-from pytest_harbor.jobs.job import Job, RegradeJob
+from pytest_harbor.jobs.job import Job
+from pytest_harbor.jobs.regrade import RegradeJob
 from pytest_harbor.masking import SECRETS, mask_log_records
 from pytest_harbor.plugin.collection import Collector
 from pytest_harbor.plugin.configuration import read_settings, usage_errors

@@ -5,9 +5,9 @@ from collections.abc import Generator
 import pytest
 
 from pytest_harbor.errors import Effect, HarborError
-from pytest_harbor.jobs.counted import CountedOutcome
 from pytest_harbor.jobs.job import Job
 from pytest_harbor.plugin.outcomes import GATED
+from pytest_harbor.results.outcome import CountedOutcome
 from pytest_harbor.text import printable
 
 _OUTCOME = pytest.StashKey[CountedOutcome]()

@@ -4,15 +4,20 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 from math import fsum
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pytest_harbor.errors import Effect
-from pytest_harbor.results.summary import PassRule, TrialRecord
+from pytest_harbor.results.summary import PassRule, Status, TrialRecord
 from pytest_harbor.results.trial import TrialResult
 
 Strategy = Literal["mean", "final"]
 
 _REASON_CHARS = 300
+_SCORES = {"passed": 1.0, "failed": 0.0}
+#: A test that counts as a trial takes these from the trial that ran for it, however it ends.
+_SHARED = ("numbers", "duration", "task_digest", "run_id", "verification", "attempts")
+#: It takes these too from a trial that is unscored.
+_CAUSE = ("status", "error", "reason", "effect", "phase", "has_unusable_score")
 
 
 def judge(
@@ -79,6 +84,25 @@ def _rewards(
         steps = reached + [worst] * (planned - len(reached))
         facts |= {"rewards": combine(steps, strategy), "all_steps_ran": False}
     return facts
+
+
+class CountedOutcome(NamedTuple):
+    """Says how a test that counts as a trial ended."""
+
+    status: Status
+    error: str | None = None
+    reason: str | None = None
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, [self.error, self.reason])) or self.status
+
+    def record(self, planned: TrialRecord, trial: TrialRecord) -> TrialRecord:
+        """Fill in the test's planned record, given that of the trial which ran for it."""
+        facts = self._asdict() | {"score": _SCORES.get(self.status)}
+        facts |= {name: getattr(trial, name) for name in _SHARED}
+        if trial.status == "error" or trial.effect is Effect.SKIPPED:
+            facts |= {"score": None} | {name: getattr(trial, name) for name in _CAUSE}
+        return planned.model_copy(update=facts)
 
 
 def combine(steps: Sequence[dict[str, float]], strategy: Strategy) -> dict[str, float]:

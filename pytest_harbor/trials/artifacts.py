@@ -17,6 +17,16 @@ from pydantic import TypeAdapter
 from pytest_harbor import paths
 from pytest_harbor.environments.base import ARTIFACTS, Environment
 from pytest_harbor.environments.container import ROOT, Container
+from pytest_harbor.environments.transfer import (
+    LONGEST_PATH,
+    ArtifactDownload,
+    ArtifactFiles,
+    Member,
+    Restoration,
+    files_on_host,
+    open_binary,
+    too_long,
+)
 from pytest_harbor.environments.unpacking import Allowance, name_below_top
 from pytest_harbor.errors import (
     CollectHookError,
@@ -32,16 +42,6 @@ from pytest_harbor.results.model import Stored, write_atomically
 from pytest_harbor.tasks.config import MAIN_SERVICE, Artifact, CollectHook
 from pytest_harbor.tasks.step import Step
 from pytest_harbor.text import tail
-from pytest_harbor.trials.artifact_transfer import (
-    LONGEST_PATH,
-    ArtifactDownload,
-    ArtifactFiles,
-    Member,
-    Restoration,
-    files_on_host,
-    open_binary,
-    too_long,
-)
 from pytest_harbor.trials.trial import Trial
 
 MANIFEST = "manifest.json"

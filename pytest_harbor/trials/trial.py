@@ -1,7 +1,7 @@
 """What is to be run, who is told about it, and what came of it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -92,6 +92,10 @@ class Trial:
         """The environments of the steps that have a separate verifier."""
         specs = (verifier_spec(self.task, self.host, step.verifier) for step in self.steps)
         return list(filter(None, specs))
+
+    def amended(self, **facts: object) -> "Trial":
+        """Return this trial with further facts in the record that it will end with."""
+        return replace(self, planned=self.planned.model_copy(update=facts))
 
     def step_folder(self, step: Step) -> Path:
         return self.files.step(step.name)

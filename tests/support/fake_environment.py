@@ -11,7 +11,8 @@ from contextlib import nullcontext
 from cases import Case, write
 from pytest_harbor import Agent, Environment, Provider
 from pytest_harbor.errors import Phase
-from pytest_harbor.jobs.job import Job, RegradeJob
+from pytest_harbor.jobs.job import Job
+from pytest_harbor.jobs.regrade import RegradeJob
 from pytest_harbor.settings import Settings
 
 ANSWER = "/logs/artifacts/answer"

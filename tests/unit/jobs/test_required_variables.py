@@ -2,7 +2,8 @@ import pytest
 
 from cases import COMPOSE, TOML
 from pytest_harbor.audit.job import AuditJob
-from pytest_harbor.jobs.job import Job, RegradeJob
+from pytest_harbor.jobs.job import Job
+from pytest_harbor.jobs.regrade import RegradeJob
 from pytest_harbor.jobs.variables import Requirements
 from pytest_harbor.settings import Settings
 
