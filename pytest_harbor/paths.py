@@ -7,12 +7,12 @@ from pathlib import Path, PurePath, PurePosixPath
 
 
 def resolves_inside(path: Path, folder: Path) -> bool:
-    """Whether `path` is in `folder` on this machine, once every link on the way is followed."""
+    """Tell whether `path` is in `folder` on this machine, with every link followed."""
     return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
 
 
 def link_stays_inside(link: PurePath, target: str) -> bool:
-    """Whether a link, named from the top of a folder, stays in it wherever the folder is put."""
+    """Tell whether a link, named from a folder's top, stays in it wherever that is put."""
     # With ".." only at the start, no chain of such links can climb further than one of them.
     parts = PurePosixPath(target).parts
     climbs = parts.count("..")

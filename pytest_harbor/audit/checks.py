@@ -10,7 +10,7 @@ from pytest_harbor.agents.config import AgentConfig
 from pytest_harbor.agents.nop import Nop
 from pytest_harbor.agents.oracle import Oracle
 from pytest_harbor.audit.cheats import CHEATS, EXPOSED_FIX, Cheater, Faker
-from pytest_harbor.audit.effect import Effects, Recorder
+from pytest_harbor.audit.effect import Effects, RecordingOracle
 from pytest_harbor.audit.leaks import Searcher
 from pytest_harbor.audit.mutants import Mutant, mutants_of
 from pytest_harbor.audit.replay import Control, Hollow, Mutator
@@ -184,7 +184,7 @@ class Auditor:
 
     def _effects(self) -> Effects:
         if self.planned.task not in self.recorded:
-            recorder = self._agent(Recorder, "recorded-oracle")
+            recorder = self._agent(RecordingOracle, "recorded-oracle")
             if not self._require_clean(self._trial(recorder)).passed:
                 raise _NoEvidenceError("the solution does not pass, so wrong answers prove nothing")
             self.recorded.clear()

@@ -93,7 +93,7 @@ def _is_named(path: str, instruction: str) -> bool:
 Effects = dict[str | None, StepEffect]
 
 
-class Recorder(Oracle):
+class RecordingOracle(Oracle):
     """Runs the oracle, and keeps what it changes."""
 
     effects: Effects

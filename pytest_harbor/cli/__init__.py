@@ -34,7 +34,7 @@ def main() -> None:
 @main.command(hidden=True, context_settings={"ignore_unknown_options": True})
 @click.argument("arguments", nargs=-1)
 def run(arguments: tuple[str, ...]) -> None:
-    """What those who come from Harbor try first."""
+    """Point those who come from Harbor to pytest."""
     raise ConfigError("trials are run by pytest itself: pytest --harbor-agent=NAME PATH")
 
 

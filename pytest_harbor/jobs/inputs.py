@@ -49,7 +49,7 @@ class ProjectFiles(Stored):
     files: dict[str, str] | None
 
 
-class Inputs:
+class TrialInputs:
     """Works out the inputs of a job's trials."""
 
     def __init__(self, provider: Provider, job_folder: Path, outputs: Collection[FileId]) -> None:

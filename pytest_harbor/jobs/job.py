@@ -25,7 +25,7 @@ from pytest_harbor.errors import ConfigError, Effect, Phase, WorkerCrashError
 from pytest_harbor.gateway.terms import ModelUse
 from pytest_harbor.jobs import plan
 from pytest_harbor.jobs.budget import Ledger
-from pytest_harbor.jobs.inputs import FileId, Inputs, runs_users_code
+from pytest_harbor.jobs.inputs import FileId, TrialInputs, runs_users_code
 from pytest_harbor.jobs.plan import Selection, Slot
 from pytest_harbor.jobs.reuse import PastJob
 from pytest_harbor.masking import SECRETS
@@ -132,8 +132,8 @@ class Job:
         return Ledger(self.folder.path, self.settings.budget)
 
     @cached_property
-    def _inputs(self) -> Inputs:
-        return Inputs(self.provider, self.folder.path, self._outputs)
+    def _inputs(self) -> TrialInputs:
+        return TrialInputs(self.provider, self.folder.path, self._outputs)
 
     @property
     def headline(self) -> str:

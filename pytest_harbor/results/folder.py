@@ -278,7 +278,7 @@ class TrialFolder:
 
     @property
     def attempts(self) -> int:
-        """How many attempts have begun. They are counted on disk, since a worker may have died."""
+        """Count the attempts that have begun, on disk, since a worker may have died."""
         return 1 + len(list(self.path.glob(f"{_ATTEMPTS}/*"))) if self.path.exists() else 0
 
     def set_aside(self, number: int) -> None:

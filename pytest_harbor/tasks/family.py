@@ -234,9 +234,5 @@ class Row(Task):
         return self.family.template.links
 
     @cached_property
-    def repairs(self) -> list[str]:
-        return self.family.template.repairs
-
-    @cached_property
     def _checks(self) -> FileChecks:
         return self.family.template._checks

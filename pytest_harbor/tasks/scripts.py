@@ -131,7 +131,7 @@ def unrunnable(script: Path, runner: str, code: str, *, directly: bool = False) 
 
 
 @dataclass(frozen=True)
-class Call:
+class ScriptCall:
     """Names a file that shell code runs."""
 
     path: str
@@ -139,7 +139,7 @@ class Call:
     is_direct: bool
 
 
-def calls(commands: Iterable[shell.Command], own_folder: str) -> Iterator[Call]:
+def calls(commands: Iterable[shell.Command], own_folder: str) -> Iterator[ScriptCall]:
     """Yield the files that a script in `own_folder` runs. Paths are absolute where that is sure."""
     values: dict[str, str] = {}
     cwd = ""
@@ -161,9 +161,9 @@ def calls(commands: Iterable[shell.Command], own_folder: str) -> Iterator[Call]:
         if program == "cd":
             cwd = "" if command.is_nested or "$" in operand else posixpath.join(cwd, operand)
         elif posixpath.basename(program) in _SHELLS and operand and "-n" not in rest:
-            yield Call(posixpath.normpath(posixpath.join(cwd, operand)), is_direct=False)
+            yield ScriptCall(posixpath.normpath(posixpath.join(cwd, operand)), is_direct=False)
         elif "/" in program:
-            yield Call(posixpath.normpath(posixpath.join(cwd, program)), is_direct=True)
+            yield ScriptCall(posixpath.normpath(posixpath.join(cwd, program)), is_direct=True)
 
 
 @dataclass(frozen=True)
@@ -216,7 +216,7 @@ class Upload:
                     seen.add(name)
                     pending.append(name)
 
-    def _glob_problems(self, call: Call, runner: str, code: str) -> Iterator[Problem]:
+    def _glob_problems(self, call: ScriptCall, runner: str, code: str) -> Iterator[Problem]:
         """Report the scripts that a loop would fail to run, unless it passes over them."""
         direct = call.is_direct and not re.search(r"(\[|\btest) (! )?-x ", code)
         for name, path in self.sources.items():
@@ -225,10 +225,10 @@ class Upload:
                 if problem:
                     yield damaged_file(path, problem.message)
 
-    def _calls(self, runner: str, text: str) -> Iterator[Call]:
-        found: Iterator[Call]
+    def _calls(self, runner: str, text: str) -> Iterator[ScriptCall]:
+        found: Iterator[ScriptCall]
         if runner.endswith(".py"):
-            found = (Call(path, is_direct=True) for path in _SPAWNED.findall(text))
+            found = (ScriptCall(path, is_direct=True) for path in _SPAWNED.findall(text))
         else:
             folder = posixpath.dirname(posixpath.join(self.target, runner)) or "."
             found = calls(shell.parse(text), folder)

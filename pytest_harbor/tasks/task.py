@@ -131,15 +131,14 @@ class Task:
     def content_hash(self) -> str:
         return digest.content_hash(self.path, self.links)
 
-    @cached_property
-    def repairs(self) -> list[str]:
+    def repairs(self, *, for_oracle: bool = False) -> list[str]:
         """List, for a trial's log, what is repaired in the container's copy of each script."""
         started = [
             script
             for step in self.steps
             for script in (
                 *([step.workdir_files / SETUP_SCRIPT] if step.workdir_files else []),
-                step.solution / SOLVE_SCRIPT,
+                *([step.solution / SOLVE_SCRIPT] if for_oracle else []),
                 *(folder / TEST_SCRIPT for folder in step.verifier.tests),
             )
             if script.is_file() and self.links.allows(script)

@@ -104,7 +104,7 @@ class Attempt:
     def run(self, provider: Provider) -> None:
         trial = self.trial
         trial.log(f"attempt {trial.planned.attempts} started")
-        for line in trial.task.repairs:
+        for line in trial.task.repairs(for_oracle=isinstance(trial.agent, Oracle)):
             trial.log(line)
         self.phase = Phase.ENVIRONMENT
         self._begin(provider)

@@ -166,7 +166,7 @@ class Inspection:
 
     @property
     def can_be_cleaner(self) -> bool:
-        """Whether a clean run would differ from one in place."""
+        """Tell whether a clean run would differ from one in place."""
         return bool(self.hooks or (self.processes and self.can_copy))
 
     @property
@@ -175,7 +175,7 @@ class Inspection:
 
     @property
     def shares_state(self) -> bool:
-        """Whether a clean run can leave traces that the next run meets."""
+        """Tell whether a clean run can leave traces that the next run meets."""
         return bool(self.processes or self.environment.spec.compose_file or not self.can_copy)
 
     @property

@@ -88,7 +88,7 @@ class VerifierUsage:
 
     @cached_property
     def runs_module(self) -> bool:
-        """Whether a script has `python -m`, which searches the working directory first."""
+        """Tell whether a script has `python -m`, which searches the working directory first."""
         return bool(re.search(r"(python[\d.]*|PY\w*\}?\"?) +(-\w+ +)*-m", self.shell))
 
     def search_path(self, variable: str, default: str = "") -> list[str]:

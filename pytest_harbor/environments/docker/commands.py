@@ -25,7 +25,7 @@ _STALLED_CHECKS = 4
 DROPPED = "the connection to the container engine dropped during a command"
 
 
-class Execution:
+class RunningCommand:
     """Runs a command once. Raises docker-py's errors, for the caller to explain."""
 
     def __init__(self, engine: Engine, container: str, shell: str, command: Command) -> None:

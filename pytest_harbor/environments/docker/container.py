@@ -14,7 +14,7 @@ from docker.errors import APIError, NotFound
 from pytest_harbor.environments import entrypoint
 from pytest_harbor.environments.container import ROOT, Command, Container, Sink
 from pytest_harbor.environments.docker import tmpfs
-from pytest_harbor.environments.docker.commands import DROPPED, Execution
+from pytest_harbor.environments.docker.commands import DROPPED, RunningCommand
 from pytest_harbor.environments.docker.pipe import ExecPipe
 from pytest_harbor.environments.engine import podman
 from pytest_harbor.environments.engine.client import Engine, engine_faults
@@ -67,7 +67,7 @@ class DockerContainer(Container):
         command = replace(command, cwd=command.cwd or self.workdir)
         with engine_faults():
             try:
-                execution = Execution(self.engine, self.name, self._shell, command)
+                execution = RunningCommand(self.engine, self.name, self._shell, command)
                 code = execution.run(stdout, stderr)
             except APIError as error:
                 if cause := self._why_unusable(str(error.explanation), command.user):

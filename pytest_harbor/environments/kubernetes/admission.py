@@ -2,7 +2,7 @@
 
 from pytest_harbor.environments.firewall import guard
 from pytest_harbor.environments.kubernetes import manifest
-from pytest_harbor.environments.kubernetes.cluster import Cluster, Object, Refusal
+from pytest_harbor.environments.kubernetes.cluster import Cluster, ClusterRefusal, Object
 from pytest_harbor.environments.spec import EnvironmentSpec
 from pytest_harbor.errors import CannotRunError, ConfigError, EngineError
 
@@ -74,10 +74,10 @@ def _may(cluster: Cluster, right: str) -> bool:
     return bool(answer["status"]["allowed"])
 
 
-def _objection(cluster: Cluster, pod: Object) -> Refusal | None:
+def _objection(cluster: Cluster, pod: Object) -> ClusterRefusal | None:
     try:
         cluster.call("POST", "pods?dryRun=All", pod)
-    except Refusal as refusal:
+    except ClusterRefusal as refusal:
         # A full quota says nothing about the guard, and passes.
         if refusal.status in _NOT_ADMITTED and not refusal.is_for_quota:
             return refusal

@@ -35,7 +35,7 @@ _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _FAULTS = (ApiException, urllib3.exceptions.HTTPError, websocket.WebSocketException, OSError)
 
 
-class Refusal(EngineError):
+class ClusterRefusal(EngineError):
     def __init__(self, status: int, body: bytes | str) -> None:
         self.status = status
         reason = body if isinstance(body, str) else body.decode(errors="replace")
@@ -55,7 +55,7 @@ def cluster_faults() -> Iterator[None]:
     try:
         yield
     except websocket.WebSocketBadStatusException as error:
-        raise Refusal(error.status_code, error.resp_body or b"") from None
+        raise ClusterRefusal(error.status_code, error.resp_body or b"") from None
     except _FAULTS as error:
         raise EngineError(f"the cluster does not answer: {error}") from None
 
@@ -110,7 +110,7 @@ class Cluster:
             )
             content: bytes = response.read()
         if response.status >= 300:
-            raise Refusal(response.status, content)
+            raise ClusterRefusal(response.status, content)
         return dict(json.loads(content))
 
     def attach(self, pod: str, container: str, command: list[str]) -> websocket.WebSocket:
@@ -133,7 +133,7 @@ class Cluster:
     def _delete(self, path: str) -> None:
         try:
             self.call("DELETE", path)
-        except Refusal as refusal:
+        except ClusterRefusal as refusal:
             if refusal.status != 404:
                 raise
 

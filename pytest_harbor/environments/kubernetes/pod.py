@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable
 
 from pytest_harbor.environments.kubernetes import status
-from pytest_harbor.environments.kubernetes.cluster import Cluster, Object, Refusal
+from pytest_harbor.environments.kubernetes.cluster import Cluster, ClusterRefusal, Object
 from pytest_harbor.environments.kubernetes.manifest import LABELS
 from pytest_harbor.environments.reaper import left_behind
 from pytest_harbor.environments.spec import EnvironmentSpec
@@ -42,7 +42,7 @@ class Pod:
         while True:
             try:
                 return self.cluster.call("POST", kind, body)
-            except Refusal as refusal:
+            except ClusterRefusal as refusal:
                 if not refusal.is_for_quota:
                     raise
                 pause(str(refusal))
@@ -76,7 +76,7 @@ class Pod:
         """Return the pod, or raise if it is past running."""
         try:
             pod = self.cluster.call("GET", f"pods/{self.name}")
-        except Refusal as refusal:
+        except ClusterRefusal as refusal:
             if refusal.status == 404:
                 raise EngineError(status.DELETED) from None
             raise

@@ -81,7 +81,7 @@ class Scene:
 
     @cached_property
     def brings_pytest(self) -> bool:
-        """Whether the task has a pytest of its own, and does not count on the agent's."""
+        """Tell whether the task has a pytest of its own, and does not count on the agent's."""
         installs = self.usage.shell_words & {"install", "uv", "uvx"}
         return "pytest" in self.usage.code and bool(installs or self.is_installed("pytest"))
 

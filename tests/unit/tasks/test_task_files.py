@@ -244,7 +244,7 @@ def test_only_the_script_that_we_start_is_repaired_and_that_is_logged(tmp_path):
         packed = {each.name: (each.mode, tar.extractfile(each).read().decode()) for each in tar}
 
     assert packed == {TEST: (0o755, "#!/bin/sh\ntrue\n"), "tests/fixture.sh": (0o644, CRLF_SCRIPT)}
-    assert task.repairs == [
+    assert task.repairs() == [
         "repaired the container's copy of tests/test.sh: removed its byte order mark,"
         " changed its line endings to LF, made it executable"
     ]

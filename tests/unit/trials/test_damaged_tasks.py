@@ -2,7 +2,7 @@
 
 import pytest
 
-from cases import DOCKERFILE, HELLO, TEST, TOML, bash, dockerfile
+from cases import DOCKERFILE, HELLO, SOLVE, TEST, TOML, bash, dockerfile
 from pytest_harbor.errors import Effect
 
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{0:064}\nsize 6\n"
@@ -47,3 +47,11 @@ def test_only_a_miss_is_unscored_and_it_gets_no_second_try(jobs, files, cause):
 )
 def test_a_miss_that_the_files_cannot_explain_is_scored(jobs, files):
     assert trial(jobs, files, "0").score == 0
+
+
+def test_a_repair_of_the_solution_is_not_in_another_agents_log(jobs):
+    jobs.task(files={SOLVE: "true\r\n", TEST: "true\r\n"})
+    record = jobs.trial()
+    log = jobs.folder / record.folder / "trial.log"
+    assert "tests/test.sh" in log.read_text()
+    assert "solve.sh" not in log.read_text()
