@@ -12,14 +12,12 @@ from contextlib import nullcontext
 import pytest
 
 from pytest_harbor import Environment
-from pytest_harbor.masking import Secrets
 
 _chance = random.Random(sys.argv[-1])  # Seeded by the last option, which names the job.
 
 
 class Nowhere(Environment):
     workdir = "/"
-    secrets = Secrets()
 
     def __init__(self, spec):
         self.spec = spec
@@ -34,9 +32,6 @@ class Nowhere(Environment):
 
     def run_command(self, command, stdout, stderr):
         return 0
-
-    def is_idle(self):
-        return True
 
     def _nothing(self, *_):
         pass

@@ -37,13 +37,16 @@ def type_in(project, script, programs=None):
     return project.pytester.run("bash", "-ec", f'PATH="{path}"\n{script}')
 
 
-def follow(project, page):
-    """Return the result of each `sh` block. A block that starts with `# NAME` is that file."""
+def follow(project, page, without=None):
+    """Return the result of each `sh` block. A block that starts with `# NAME` is that file.
+
+    Blocks that hold the word `without` need more than the page gives, and are tested elsewhere.
+    """
     shutil.copytree(ROOT / "example_tasks", project.path / "example_tasks")
     results = []
     for language, block in blocks(page):
         if name := re.match(r"# (\S+)\n", block):
             project.write(name[1], block)
-        elif language == "sh":
+        elif language == "sh" and not (without and without in block):
             results.append(type_in(project, block))
     return results

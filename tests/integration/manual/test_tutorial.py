@@ -12,7 +12,7 @@ def test_from_init_to_an_audited_task(project):
 
 
 def test_writing_tasks(project):
-    (run,) = follow(project, "docs/authoring.md")
+    (run,) = follow(project, "docs/authoring.md", without="--from-commit")
 
     assert run.ret == 0
     run.stdout.fnmatch_lines(["uid=*(agent) *", "*1 passed*", "new *ok 1/1 *caught *5/5 stopped"])
