@@ -81,7 +81,7 @@ class NpmPackage:
 
         # `files` is how a package says that its compiled code, which git ignores, belongs to it.
         listed = [each.partition("*")[0].strip("/") for each in manifest.get("files", ())]
-        sources = Sources(folder, {folder / each for each in listed} - {folder})
+        sources = Sources(folder, {folder / each for each in listed} - {folder}, self._root)
 
         def pack(target: Path) -> None:
             self._host.announce(f"packing the agent in {folder}")

@@ -127,7 +127,7 @@ class PythonPackage:
     def _wheel(self, path: Path, version: str) -> Path:
         if path.suffix == ".whl":
             return path
-        sources = Sources(path)
+        sources = Sources(path, root=self._root)
 
         def build(target: Path) -> None:
             self._announce(f"building the agent in {path}")

@@ -12,9 +12,13 @@ from pytest_harbor.agents.packaged.building import digest
 from pytest_harbor.errors import ConfigError
 from pytest_harbor.paths import resolves_inside
 from pytest_harbor.tasks import files
-from pytest_harbor.tasks.discovery import is_job, is_task
+from pytest_harbor.tasks.config import CASES_SUFFIXES
+from pytest_harbor.tasks.discovery import CONFIG_FILE, is_job, is_task
+from pytest_harbor.tasks.links import real
+from pytest_harbor.tasks.task import Task
 
 _NEVER = (".env", ".env.*", "*.env", ".envrc", ".git", "__pycache__", "node_modules", "*.egg-info")
+_HIDDEN_PARTS = ("tests", "solution", "steps", CONFIG_FILE)
 _MARKS_OF_A_CACHE = ("pyvenv.cfg", "CACHEDIR.TAG")
 _MOST_FILES = 100_000
 _MOST_BYTES = 2048 * limits.MIB
@@ -26,12 +30,13 @@ class Sources:
     A package is built from a copy of this, so no setting of its build can bring the rest in.
     """
 
-    def __init__(self, folder: Path, even_if_ignored: Collection[Path] = ()) -> None:
+    def __init__(
+        self, folder: Path, even_if_ignored: Collection[Path] = (), root: Path | None = None
+    ) -> None:
         self.folder = folder
         self._wanted = even_if_ignored
         self._ignored = _ignored_by_git(folder)
         self._paths: list[Path] = []
-        self._of_tasks: set[Path] = set()
         size = 0
         for path in self._walk(folder, ()):
             self._paths.append(path)
@@ -41,8 +46,11 @@ class Sources:
                     f"{folder} has more than {_MOST_FILES} files or {_MOST_BYTES >> 30} GiB. List"
                     " what the agent does not need in .gitignore, or give it a folder of its own."
                 )
+        # A task that git ignores, or that lies beside the package, can link into it too.
+        tops = [root] if root and resolves_inside(folder, root) else [folder, root]
+        hidden = {path for top in tops if top for task in _tasks(top) for path in _hidden(task)}
         self._paths = [
-            path for path in self._paths if self._of_tasks.isdisjoint((path, *path.parents))
+            path for path in self._paths if hidden.isdisjoint((real(path), *real(path).parents))
         ]
 
     @property
@@ -72,7 +80,7 @@ class Sources:
                 (folder, files.ignore_spec(files.read_script(ignore_file).splitlines())),
             )
         for path in sorted(folder.iterdir()):
-            if any(fnmatch(path.name.lower(), pattern) for pattern in _NEVER):
+            if _is_never_shipped(path):
                 continue
             is_ignored = path in self._ignored or files.is_ignored(path, rules)
             if is_ignored and not any(path.is_relative_to(each) for each in self._wanted):
@@ -84,16 +92,40 @@ class Sources:
                     yield path
             elif path.is_file():
                 yield path
-            elif path.is_dir() and is_task(path):
-                self._of_tasks.update(_linked_from(path))
-            elif path.is_dir() and not (is_job(path) or _is_cache(path)):
+            elif path.is_dir() and not (is_task(path) or is_job(path) or _is_cache(path)):
                 yield from self._walk(path, rules)
 
 
-def _linked_from(task: Path) -> Iterator[Path]:
-    """Yield the tests and solutions that a task keeps outside its own folder."""
-    for top in (task / name for name in ("tests", "solution", "steps")):
-        yield from (path.resolve() for path in (top, *files.walk(top)) if path.is_symlink())
+def _tasks(top: Path) -> Iterator[Path]:
+    for parent, names, _ in os.walk(top):
+        for path in [Path(parent, name) for name in names]:
+            if not os.access(path, os.R_OK | os.X_OK) or _is_never_shipped(path):
+                names.remove(path.name)
+            elif is_task(path):
+                names.remove(path.name)
+                yield path
+            elif is_job(path) or _is_cache(path):
+                names.remove(path.name)
+
+
+def _hidden(task: Path) -> set[Path]:
+    """Return the real places of what a task hides from its agent, through any chain of links."""
+    pending = [task / name for name in _HIDDEN_PARTS]
+    # A broken `task.toml` does not say which file holds the cases.
+    pending += (path for path in task.iterdir() if path.suffix.lower() in CASES_SUFFIXES)
+    pending += filter(None, [Task.load(task).cases_file])
+    found: set[Path] = set()
+    while pending:
+        path = real(pending.pop())
+        if path not in found and not real(task).is_relative_to(path):
+            found.add(path)
+            if os.path.isdir(path):
+                pending += filter(Path.is_symlink, files.walk(path))
+    return found
+
+
+def _is_never_shipped(path: Path) -> bool:
+    return any(fnmatch(path.name.lower(), pattern) for pattern in _NEVER)
 
 
 def _is_cache(folder: Path) -> bool:

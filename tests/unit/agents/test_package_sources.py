@@ -40,6 +40,32 @@ def test_tasks_jobs_secrets_and_ignored_files_stay_on_the_host(jobs, tmp_path_fa
     assert found == kept | {".gitignore", "src/.gitignore", "prompt"}
 
 
+@pytest.mark.parametrize(
+    ("cases", "link", "target"),
+    [
+        ("q.csv", "q.csv", "../../agent/data/q.csv"),
+        ("rows/q.csv", "rows", "../../agent/data"),
+        ("../broken.csv", "q.csv", "../../agent/data/q.csv"),
+        ("none.csv", "tests/shared", "../../../between"),
+    ],
+)
+@pytest.mark.parametrize("package", [".", "agent"])
+def test_what_a_task_hides_stays_on_the_host_wherever_it_lies(
+    jobs, tmp_path_factory, cases, link, target, package
+):
+    jobs.task(files={"task.toml": f'[metadata.pytest-harbor]\ncases = "{cases}"'})
+    for name in ("agent/data/q.csv", "agent/main.py", "between/other"):
+        jobs.write(name, "id,answer\na,1")
+    jobs.write(".gitignore", "tasks/")
+    (jobs.root / "between/rows").symlink_to("../agent/data/q.csv")
+    (jobs.root / "tasks/hello" / link).symlink_to(target)
+
+    Sources(jobs.root / package, root=jobs.root).copy_to(copy := tmp_path_factory.mktemp("copy"))
+
+    assert list(copy.rglob("main.py"))
+    assert not list(copy.rglob("q.csv"))
+
+
 def test_the_digest_follows_only_what_is_shipped(jobs):
     jobs.write("a.py", "1")
     first = Sources(jobs.root).digest
