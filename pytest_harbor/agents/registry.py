@@ -3,6 +3,7 @@
 import inspect
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from functools import cache, cached_property
@@ -14,9 +15,9 @@ from pytest_harbor.agents.command import CommandAgent
 from pytest_harbor.agents.config import AgentConfig
 from pytest_harbor.agents.hosted import import_reads
 from pytest_harbor.agents.hosted.scope import Scope, call_in
-from pytest_harbor.context import RunContext
+from pytest_harbor.context import RunContext, required_names
 from pytest_harbor.errors import ConfigError, TaskError
-from pytest_harbor.gateway.upstreams import stand_in_for_missing_keys
+from pytest_harbor.gateway.upstreams import stand_in_for_missing_keys, vendor_of
 from pytest_harbor.tasks.toml import read_toml, unknown_keys, validate
 
 T = TypeVar("T")
@@ -26,6 +27,8 @@ ENTRY_POINTS = "pytest_harbor.agents"
 _COMMAND = f"{CommandAgent.__module__}:{CommandAgent.__name__}"
 _OURS = ("claude-code", "codex", "harbor", "nop", "oracle", "pytest_harbor")
 _PACKAGED = "pytest_harbor.agents.packaged.agent:PackagedAgent"
+#: For each package of a user's agent, the variables that clients read outside of any trial.
+_READ_BY_CLIENTS: defaultdict[str, set[str]] = defaultdict(set)
 
 
 def choices(wanted: str, variants: Iterable[str] = ()) -> str:
@@ -36,13 +39,42 @@ def choices(wanted: str, variants: Iterable[str] = ()) -> str:
     return f"The built-in agents are {', '.join(built_in)}.{hint}"
 
 
+def has_early_client(agent: Agent) -> bool:
+    """Tell whether its import or `__init__` made a model's client, which then has the real key."""
+    read = _READ_BY_CLIENTS[_package(agent.config)]
+    upstream = agent.model_upstream if read else None
+    return bool(upstream and read & upstream.vendor.keys.keys())
+
+
+def gateway_gap(agent: Agent) -> str | None:
+    """Say, after the agent's name, why its model calls will not pass the gateway."""
+    if not agent.may_use_gateway:
+        return "has no gateway, so its key is in the container"
+    if has_early_client(agent):
+        return (
+            "makes a model client on import or in __init__, which goes around the gateway with"
+            " the real key; make it in `run` or `setup`"
+        )
+    if agent.model and not (agent.is_free or vendor_of(agent.model) or agent.model_upstream):
+        return (
+            "has no gateway, and no cost unless it reports one, since its model does not start"
+            " with anthropic/, openai/ or gemini/"
+        )
+    return None
+
+
+def _package(config: AgentConfig) -> str:
+    return re.split("[.:]", config.agent)[0]
+
+
 def as_variant(config: AgentConfig, function: Callable[..., T], *arguments: object) -> T:
     """Call `function` with the variant's variables, if the agent is a class of the user's."""
-    package = re.split("[.:]", config.agent)[0]
+    package = _package(config)
     if package in _OURS:
         return function(*arguments)
     import_reads.before_import(package, config.env)
-    result = call_in(Scope(config.env), function, *arguments)
+    result = call_in(scope := Scope(config.env), function, *arguments)
+    _READ_BY_CLIENTS[package] |= scope.read_by_clients
     import_reads.check(config.name, config.env)
     return result
 
@@ -148,10 +180,28 @@ class Agents:
         resolved = {
             "upload": upload,
             "skills": skills,
-            "env": variables.expand(config.env, source),
+            "env": variables.expand(self._filled_env(config, source), source),
             "mcp_servers": [each.expanded(variables, source) for each in config.mcp_servers],
         }
         return config.model_copy(update=resolved)
+
+    def _filled_env(self, config: AgentConfig, source: str) -> dict[str, str]:
+        """Refuse a variable that is empty. A replay gets a stand-in for the model's key."""
+        env, vendor = dict(config.env), vendor_of(config.model)
+        for key in vendor.keys if vendor and self._host.settings.replay else ():
+            names = required_names({key: env.get(key, "")})
+            if any(not os.environ.get(name, "").strip() for name in names):
+                env[key] = "a-replay-needs-no-key"
+        names = required_names(env)
+        for server in config.mcp_servers:
+            names += required_names(server.headers, in_headers=True)
+        for name in names:
+            if name in os.environ and not os.environ[name].strip():
+                raise ConfigError(
+                    f"{source} needs the host variable {name}, which is empty: set it, or write"
+                    f" ${{{name}:-}} if it may be empty"
+                )
+        return env
 
     def _class(self, name: str) -> type[Agent]:
         try:

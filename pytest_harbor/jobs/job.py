@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pytest_harbor.agents.base import Agent
-from pytest_harbor.agents.registry import Agents, as_variant
+from pytest_harbor.agents.registry import Agents, as_variant, gateway_gap, has_early_client
 from pytest_harbor.context import HostVariables, RunContext
 from pytest_harbor.environments.base import Provider, load_provider
 from pytest_harbor.errors import ConfigError, Effect, Phase, WorkerCrashError
@@ -180,17 +180,16 @@ class Job:
 
     def open(self, outputs: Iterable[FileId] = ()) -> list[str]:
         """Make the job's folder, and return what the provider has to say of itself."""
-        notes = [*self.provider.prepare(), *self._exposed_keys()]
+        notes = [*self.provider.prepare(), *self._gateway_notes()]
         self.folder = JobFolder.create(self.settings.jobs_dir, self.settings.job_name)
         self._outputs += outputs
         return notes
 
-    def _exposed_keys(self) -> list[str]:
+    def _gateway_notes(self) -> list[str]:
         if self.settings.no_gateway:
             return ["without the gateway, the keys of agents and judges are in the containers"]
         agents = filter(None, map(self.agent, self.settings.agents))
-        names = [agent.name for agent in agents if not agent.may_use_gateway]
-        return [f"{name} has no gateway, so its key is in the container" for name in names]
+        return [f"{agent.name} {gap}" for agent in agents if (gap := gateway_gap(agent))]
 
     def _check_gateway(self, agent: Agent) -> None:
         """Refuse an option that only the gateway can honour, for an agent that has none."""
@@ -201,6 +200,9 @@ class Job:
                     f"--harbor-{name} needs the gateway, which {agent.name} does not have. Name its"
                     " model as anthropic/..., openai/... or gemini/..., and set that key."
                 )
+        limits = (*options.values(), self.settings.budget)
+        if any(value is not None for value in limits) and has_early_client(agent):
+            raise ConfigError(f"no budget or replay can hold: {agent.name} {gateway_gap(agent)}")
         if self.settings.trial_budget is not None and (why := agent.why_cost_is_unknown):
             raise ConfigError(f"--harbor-trial-budget cannot limit {agent.name}: {why}")
 

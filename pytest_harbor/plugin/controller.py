@@ -160,6 +160,8 @@ class Controller:
         if card := self._summary and self._job.scorecard(self._summary):
             most_rows = None if self._config.getoption("verbose", 0) > 0 else _MOST_ROWS
             lines = terminal.render(card, self._config.get_terminal_writer().fullwidth, most_rows)
+            if card.verdicts and card.passed:
+                lines += _failures_beside_gates(terminalreporter.stats)
         lines += map(printable, self._notes)
         is_long = time.monotonic() - self._started > _LONG_RUN_SEC
         ran = sum(not (record.reused or record.is_test) for record in self._job.records)
@@ -192,6 +194,18 @@ class Controller:
                 seconds |= _longest(load_summary(Path(job)))
         cache = getattr(self._config, "cache", None)
         return seconds | (cache.get(_DURATIONS_KEY, {}) if cache else {})
+
+
+def _failures_beside_gates(stats: dict[str, list[Any]]) -> list[str]:
+    """Say why a run fails although its gates passed."""
+    names = sorted({each.nodeid for kind in ("error", "failed") for each in stats.get(kind, ())})
+    if not names:
+        return []
+    more = f" and {len(names) - 1} more" * (len(names) > 1)
+    return [
+        f"the gates passed, but the run fails because of {terminal.one_line(names[0])}{more}",
+        "no gate excuses a failed test or an agent's uncaught error; for a miss, raise AgentError",
+    ]
 
 
 def _longest(summary: Summary) -> dict[str, float]:

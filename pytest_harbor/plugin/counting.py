@@ -38,12 +38,23 @@ class CountedTests:
         # A failed subtest, or an error in teardown, spoils a pass.
         if outcome and (so_far is None or so_far.status == "passed"):
             item.stash[_OUTCOME] = outcome
-        if outcome and report.when == "call" and report.failed and item.stash.get(GATED, False):
+        is_excused = item.stash.get(GATED, False) and not _never_ran(call)
+        if outcome and report.when == "call" and report.failed and is_excused:
             report.outcome, report.wasxfail = "skipped", str(outcome)
         if report.when == "teardown" and _OUTCOME in item.stash:
             item.stash[_IS_RECORDED] = True
             self._job.record_test(self._job.counted[item.nodeid], item.stash[_OUTCOME])
         return report
+
+
+def _never_ran(call: pytest.CallInfo[None]) -> bool:
+    """Tell whether pytest itself gave up on the test, as on an `async def` that no plugin runs."""
+    if not (
+        call.excinfo and call.excinfo.errisinstance((pytest.fail.Exception, pytest.skip.Exception))
+    ):
+        return False
+    modules = [entry.frame.f_globals.get("__name__") for entry in call.excinfo.traceback]
+    return call.when == "call" and modules[-2:] == ["_pytest.python", "_pytest.outcomes"]
 
 
 def _outcome(report: pytest.TestReport, call: pytest.CallInfo[None]) -> CountedOutcome | None:
@@ -54,6 +65,8 @@ def _outcome(report: pytest.TestReport, call: pytest.CallInfo[None]) -> CountedO
     text = report.longreprtext if error is None else str(error)
     reason = printable(text).strip().partition("\n")[0][:_REASON_CHARS]
     name = None if error is None else type(error).__name__
+    if _never_ran(call):
+        return CountedOutcome("error", name, reason)
     if isinstance(error, pytest.skip.Exception):
         return CountedOutcome("skipped", reason=reason)
     is_no_evidence = isinstance(error, HarborError) and error.effect is not Effect.SCORED

@@ -132,6 +132,7 @@ class AgentDriver:
             view.close()
             self.code.interrupt()
             view.kill_agent()
+            self.code.check_client(context)
             raise
         except AgentError:
             raise

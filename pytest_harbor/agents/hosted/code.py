@@ -2,6 +2,7 @@
 
 import errno
 import inspect
+import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -9,14 +10,14 @@ from typing import Any
 
 from pytest_harbor.agents.base import Agent
 from pytest_harbor.agents.context import AgentContext, storable
-from pytest_harbor.agents.hosted import commands, import_reads
+from pytest_harbor.agents.hosted import commands, import_reads, model_access
 from pytest_harbor.agents.hosted.commands import RecordedCommand
 from pytest_harbor.agents.hosted.coroutines import METHODS, AsyncEnvironment, Loop
 from pytest_harbor.agents.hosted.crashes import AgentCrashError
 from pytest_harbor.agents.hosted.scope import Scope, call_in, capturing, current
 from pytest_harbor.environments.base import AGENT_LOGS, Environment
 from pytest_harbor.environments.container import ExecResult
-from pytest_harbor.errors import HarborError, TrialError
+from pytest_harbor.errors import AgentError, HarborError, TrialError
 from pytest_harbor.gateway.faults import of_status
 from pytest_harbor.results.trajectory import Trajectory, TrajectoryAgent, TrajectoryStep
 from pytest_harbor.results.trial import now
@@ -36,12 +37,16 @@ class AgentCode:
         self._commands: list[RecordedCommand] = []
         self._answer: str | None = None
         self._was_interrupted = False
+        self._env = agent.config.env
+        self._ports: set[int] = set()
         #: The tasks of `setup` last for the trial, and all others for one step.
         self._of_setup: list[tuple[Loop, Scope]] = []
         self._of_step: list[tuple[Loop, Scope]] = []
 
     def setup(self, view: Environment, context: AgentContext) -> None:
         _leave_scopes(view)
+        if not _is_ours(self._agent.setup):
+            self._env = model_access.variables(self._agent.config.env, context)
         self._call(self._agent.setup, self._of_setup, view, lambda it: (it, context))
 
     def run(self, view: Environment, context: AgentContext) -> None:
@@ -49,12 +54,29 @@ class AgentCode:
         if not _is_ours(run):
             _leave_scopes(view)
             view.exec = partial(self._exec, view.exec, context)  # type: ignore[method-assign]
-        answer = self._call(run, self._of_step, view, lambda it: (context.instruction, it, context))
+            self._env = model_access.variables(self._agent.config.env, context)
+        try:
+            answer = self._call(
+                run, self._of_step, view, lambda it: (context.instruction, it, context)
+            )
+        except AgentCrashError as error:
+            if model_access.was_last_call_refused(context):
+                raise AgentError(f"{error.name}: {error}") from None
+            raise
+        finally:
+            self.check_client(context)
         if answer is not None:
+            if isinstance(answer, dict | list):
+                answer = json.dumps(storable(answer), ensure_ascii=False)
             content = str(answer).encode(errors="replace")
             with suppress(TrialError):  # If the container is gone, the verifier will say so.
                 view.replace_file(f"{AGENT_LOGS}/{ANSWER_FILE}", content)
             self._answer = content.decode()
+
+    def check_client(self, context: AgentContext) -> None:
+        """Raise if the agent's calls went to another trial's gateway, whatever it made of that."""
+        if self._ports:
+            model_access.refuse_stale_client(self._ports, context)
 
     def at_timeout(self, view: Environment) -> None:
         self._call(self._agent.at_timeout, self._of_step, view, lambda it: (it,))
@@ -109,7 +131,8 @@ class AgentCode:
         if _is_ours(method):
             return method(*arguments(view))
         agent = self._agent
-        scope = Scope(agent.config.env, self._output)
+        scope = Scope(self._env, self._output)
+        scope.stated, scope.ports = agent.config.env, self._ports
         is_async = inspect.iscoroutinefunction(inspect.unwrap(method))
         given = arguments(AsyncEnvironment(view) if is_async else view)
         try:

@@ -16,6 +16,7 @@ from types import FrameType, ModuleType
 from pytest_harbor.errors import ConfigError
 
 _MAPPING_CODE = ("os", "collections.abc", "_collections_abc", "pytest_harbor.agents.hosted.scope")
+_SDKS = ("openai.", "anthropic.", "google.genai.")
 #: These look through all variables, and keep none of a variant's.
 _LOOKS_AT_ALL = ("urllib.request", "subprocess")
 
@@ -45,6 +46,18 @@ def note(variable: str, env: Mapping[str, str]) -> None:
     name = frame.f_globals.get("__name__", "") if frame else ""
     if name in sys.modules and name != "__main__":
         _READS[name, variable] = _Read(sys.modules[name], env.get(variable))
+
+
+def is_by_a_client() -> bool:
+    """Tell whether the caller reads a variable for the constructor of a vendor's client."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_globals.get("__name__") in _MAPPING_CODE:
+        frame = frame.f_back
+    while frame and frame.f_globals.get("__name__", "").startswith(_SDKS):
+        if frame.f_code.co_name == "__init__":
+            return True
+        frame = frame.f_back
+    return False
 
 
 def before_import(package: str, env: Mapping[str, str]) -> None:

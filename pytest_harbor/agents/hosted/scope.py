@@ -6,6 +6,7 @@ sees no difference.
 
 import logging
 import os
+import socket
 import subprocess
 import sys
 import threading
@@ -25,6 +26,12 @@ T = TypeVar("T")
 class Scope:
     def __init__(self, env: Mapping[str, str], output: bytearray | None = None) -> None:
         self.env = dict(env)
+        #: These are the variant's own variables, without what the gateway adds for one trial.
+        self.stated = env
+        #: The code has tried to connect to these ports of the loopback.
+        self.ports: set[int] = set()
+        #: An SDK's client has read these variables while it was made.
+        self.read_by_clients: set[str] = set()
         #: This is the end of what the code has printed and logged.
         self.output = bytearray() if output is None else output
 
@@ -57,7 +64,9 @@ class _Environ(type(os.environ)):  # type: ignore[misc]
     def __getitem__(self, name: str) -> Any:
         env = scope.env if (scope := current()) else {}
         if scope:
-            import_reads.note(name, env)
+            import_reads.note(name, scope.stated)
+            if import_reads.is_by_a_client():
+                scope.read_by_clients.add(name)
         return env[name] if name in env else super().__getitem__(name)
 
     def __iter__(self) -> Iterator[str]:
@@ -107,6 +116,14 @@ def _install() -> None:
             kwargs["env"] = call_in(None, os.environ.copy) | own
         spawn(process, *args, **kwargs)
 
+    connect = socket.socket.connect
+
+    def connect_in_scope(sock: socket.socket, address: Any) -> None:
+        if (scope := current()) and isinstance(address, tuple) and address[:1] == ("127.0.0.1",):
+            scope.ports.update(address[1:2])
+        connect(sock, address)
+
+    socket.socket.connect = connect_in_scope  # type: ignore[method-assign, assignment]
     os.environ.__class__ = _Environ
     threading.Thread.start = start_in_scope  # type: ignore[method-assign, assignment]
     ThreadPoolExecutor.submit = submit_in_scope  # type: ignore[method-assign]

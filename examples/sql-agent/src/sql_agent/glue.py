@@ -1,14 +1,14 @@
-from openai import AsyncOpenAI
+from functools import partial
 
-from pytest_harbor import Agent
+from agents import MaxTurnsExceeded
+
+from pytest_harbor import Agent, AgentError
 from sql_agent import answer
 
 
 class SqlAgent(Agent):
     async def run(self, instruction, environment, context):
-        async def shell(command):
-            done = await environment.exec(command, timeout_sec=30)
-            return done.stdout + done.stderr
-
-        client = AsyncOpenAI(base_url=context.base_url, api_key=context.api_key)
-        return await answer(instruction, shell, client, self.model)
+        try:
+            return await answer(instruction, partial(environment.exec, timeout_sec=30), self.model)
+        except MaxTurnsExceeded as error:
+            raise AgentError(str(error)) from None
