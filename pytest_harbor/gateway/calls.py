@@ -1,6 +1,7 @@
 """Keeps the books of one phase's model calls: who may call, what it cost, and what failed."""
 
 import hashlib
+import json
 import os
 import threading
 import time
@@ -12,7 +13,7 @@ from typing import IO, Any, TypeVar
 
 from pytest_harbor.errors import CannotRunError, TrialError
 from pytest_harbor.gateway import faults, replay, replies
-from pytest_harbor.gateway.dialects import Json, Request, Turn
+from pytest_harbor.gateway.dialects import Json, Request, Turn, table
 from pytest_harbor.gateway.recording import Recorder
 from pytest_harbor.gateway.replies import Response
 from pytest_harbor.gateway.terms import Terms
@@ -106,8 +107,8 @@ class Calls:
         if self._replay:
             try:
                 call.replayed = self._replay.answer(request)
-            except faults.ReplayError:
-                call.abandon()  # Its record shows the whole request.
+            except TrialError as error:
+                call.refuse(error)  # Its record shows the whole request.
                 raise
         return call
 
@@ -137,7 +138,8 @@ class Call:
         self.upstream, self.endpoint, self.path = upstream, request.endpoint, request.path
         self.replayed: Response | None = None
         self.is_answered = False
-        self.outcome = faults.Outcome.starting_now()
+        asked = json.dumps([request.path, request.body]) if calls.terms.is_judge else ""
+        self.outcome = faults.Outcome.starting_now(hashlib.sha256(asked.encode()).hexdigest())
         self._calls, self._terms, self._model = calls, calls.terms, request.model
         self._unrecorded: Request | IO[bytes] = request
         self._facts: Json = {"call": number, "started": now().isoformat(), "model": self._model}
@@ -145,6 +147,8 @@ class Call:
         identity = hashlib.sha256(f"{upstream.url} {upstream.key}".encode()).hexdigest()
         #: Its time of modification tells all workers until when the upstream wants no calls.
         self._pause_file = self._terms.job_folder / f".rate-limit-{identity[:12]}"
+        #: It exists once any trial of the job has had a reply with this key.
+        self._accepted_file = self._terms.job_folder / f".key-accepted-{identity[:12]}"
         if self.endpoint.billing:  # Many upstreams cannot count tokens, which is no fault.
             calls.outcomes.append(self.outcome)
 
@@ -168,11 +172,21 @@ class Call:
     def admit(self) -> None:
         """Raise unless the budgets allow the call."""
         if self.outcome.fault:  # The wait counts as a failed call of its own.
-            self.outcome = faults.Outcome.starting_now()
+            self.outcome = faults.Outcome.starting_now(self.outcome.request)
             self._calls.outcomes.append(self.outcome)
         if self.endpoint.billing:
-            self._calls.check_budgets()
+            try:
+                self._calls.check_budgets()
+            except faults.TrialBudgetError as error:
+                self.refuse(error)
+                raise
         self._is_sent = True
+
+    def refuse(self, error: TrialError) -> None:
+        """Record a call that ends the phase unsent. A replay stops where the budget did."""
+        if isinstance(error, faults.TrialBudgetError):
+            self._facts["over_budget"] = str(error)
+        self.abandon()
 
     def note_headers(self, status: int, headers: Mapping[str, str]) -> None:
         self.outcome.heard = time.monotonic()
@@ -212,6 +226,8 @@ class Call:
         usage = replies.measure(reply, self.endpoint, self._model, self.upstream.url, prices)
         if self.replayed:
             usage.cost_usd = 0
+        elif not calls.has_answer:
+            self._accepted_file.touch()
         calls.has_answer, calls.lost_relay = True, None
         calls.usage_by_reply[str(reply.get("id"))] = usage
         if terms.show:
@@ -226,7 +242,9 @@ class Call:
         # Once the key and the model have worked, these are about one request, as moderation is.
         if self._calls.has_answer and kind is faults.ModelNotFoundError:
             kind = faults.ApiError
-        if self._calls.has_answer and status == _FORBIDDEN:
+        is_flagged = "reasons" in table(error.get("metadata"))  # By OpenRouter's moderation.
+        is_accepted = self._calls.has_answer or is_flagged or self._accepted_file.exists()
+        if status == _FORBIDDEN and is_accepted and kind is not faults.ApiUsageLimitError:
             kind = faults.ApiError
         if kind is None:
             self.outcome.refusal = detail[:500]

@@ -76,12 +76,13 @@ _BY_STATUS: dict[int, type[TrialError]] = {
     402: ApiUsageLimitError,
     403: AgentAuthenticationError,
     404: ModelNotFoundError,
-    407: ApiError,
-    408: ApiError,
+    **dict.fromkeys((407, 408, 409, 421, 423, 424, 425, 499), ApiError),
     429: ApiRateLimitError,
 }
 # These come with the status of a bad request or of a rate limit, so only their words tell.
-_NO_CREDIT = re.compile(r"insufficient_quota|Your credit balance|You have reached your specified")
+_NO_CREDIT = re.compile(
+    r"insufficient_quota|budget_exceeded|Your credit balance|You have reached your specified"
+)
 _BAD_KEY = re.compile(r"API key (not valid|expired)")
 _NO_MODEL = re.compile(r"model_not_found")
 _RATE_LIMIT = re.compile(r"rate_limit|429")
@@ -92,7 +93,7 @@ _HINTS: dict[type[TrialError], str] = {
     ModelNotFoundError: "{url} does not know the model; check its name and {url_variable}",
     ApiUsageLimitError: "the account of {key} at {url} has no credit left",
     ApiRateLimitError: "{url} limits the rate; lower -n or raise --harbor-retries",
-    ApiError: "{url} failed, or cannot be reached from this machine",
+    ApiError: "{url} failed",
 }
 
 
@@ -139,11 +140,13 @@ class Outcome:
     fault: TrialError | None = None
     #: Set if the call was refused for its content, which may be the agent's doing.
     refusal: str | None = None
+    #: For a judge's call, a hash of the request, by which a repetition is known.
+    request: str = ""
 
     @classmethod
-    def starting_now(cls) -> "Outcome":
+    def starting_now(cls, request: str = "") -> "Outcome":
         now = time.monotonic()
-        return cls(started=now, heard=now)
+        return cls(started=now, heard=now, request=request)
 
 
 def verdict(
@@ -167,6 +170,21 @@ def verdict(
     if faults and (lost := _time_lost(answered)) > _LOST_SHARE * (end - start):
         share = f"{lost:.0f} s of {end - start:.0f} s went to failed model calls"
         return type(faults[-1])(f"{share}; {faults[-1]}")
+    return None
+
+
+def unanswered(outcomes: Sequence[Outcome]) -> TrialError | None:
+    """Return the fault of a judge's call that never got its reply, so that a miss may be wrong."""
+    if outcomes and all(each.refusal for each in outcomes):
+        return ApiError(f"every call of the verifier's judge was refused: {outcomes[-1].refusal}")
+    failed: dict[str, TrialError] = {}
+    for each in outcomes:
+        if each.fault:
+            failed[each.request] = each.fault
+        elif not each.refusal:
+            failed.pop(each.request, None)
+    for fault in failed.values():
+        return ApiError(f"a call of the verifier's judge got no reply: {fault}")
     return None
 
 

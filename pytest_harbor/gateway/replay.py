@@ -14,27 +14,28 @@ from pathlib import Path
 
 from pytest_harbor.gateway import recording
 from pytest_harbor.gateway.dialects import Request
-from pytest_harbor.gateway.faults import ReplayError
+from pytest_harbor.gateway.faults import ReplayError, TrialBudgetError
 from pytest_harbor.gateway.replies import Response
 from pytest_harbor.masking import SECRETS
 from pytest_harbor.text import printable
 
-#: The keys of a request that change what the model answers, or in which form.
-_SETTINGS = (
-    *("temperature", "top_p", "top_k", "seed", "n", "stop", "stop_sequences", "stream"),
-    *("max_tokens", "max_completion_tokens", "max_output_tokens", "verbosity"),
-    *("thinking", "reasoning", "reasoning_effort", "output_config", "output_format"),
-    *("response_format", "text", "tool_choice", "functions", "generationConfig", "toolConfig"),
+#: The keys of a request that only label it, and differ from run to run.
+_LABELS = (
+    *("user", "safety_identifier", "prompt_cache_key", "metadata", "client_metadata", "labels"),
+    *("session_id", "trace", "litellm_metadata", "litellm_session_id", "litellm_trace_id"),
 )
+#: What agents add to a tool's result outside its message: Claude Code's notes, and images.
+_ATTACHED = re.compile(r"<system-reminder>.*?</system-reminder>|\[\w+ #[0-9a-f]{6}\]", re.DOTALL)
+_HEX = re.compile(r"(?<![0-9a-z])[0-9a-f]{7,}(?![0-9a-z])")
+_MODEL, _SETTINGS = "the model", "the settings"
 _DAY = r"((Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? +)?"
 _MONTH = r"(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*\.?"
 _TIME = r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AP]M)?"
-#: What differs between two runs of one agent: ids, dates, times, the kernel and our own port.
+#: What differs between two runs of one agent: UUIDs, dates, times, the kernel and our own port.
 _VOLATILE = re.compile(
     "|".join(
         [
             r"\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b",
-            r"(?<![0-9a-z])([0-9a-f]{8,}|(?!\d{7})[0-9a-f]{7})(?![0-9a-z])",
             rf"\b{_DAY}\d{{4}}[-/]\d\d[-/]\d\d([T ]{_TIME}(Z|[+-]\d\d:?\d\d)?)?",
             rf"\b{_DAY}(\d\d? )?{_MONTH}( +\d\d?(st|nd|rd|th)?,?)?( {_TIME}( [A-Z]+)?)? \d{{4}}",
             rf"\b{_DAY}\d\d?/\d\d?/\d{{4}}",
@@ -61,7 +62,8 @@ class Replay:
         self._instruction = fingerprint(instruction)
         self._calls: dict[str, deque[recording.RecordedCall]] = defaultdict(deque)
         for call in recording.read(path) if path.is_file() else ():
-            if call.response and not call.facts.get("fault"):  # An outage is not played again.
+            is_answered = call.response and not call.facts.get("fault")
+            if is_answered or "over_budget" in call.facts:  # An outage is not played again.
                 self._calls[_chain(call.request)].append(call)
 
     def answer(self, request: Request) -> Response:
@@ -80,7 +82,8 @@ class Replay:
                 differences[-1] = ["  a date or an id in the instruction"]
             if not differences[-1]:
                 candidates.remove(call)
-                assert call.response
+                if call.response is None:
+                    raise TrialBudgetError(f"as in the recording, {call.facts['over_budget']}")
                 return call.response
         nearest = min(differences, key=len)
         raise ReplayError(
@@ -102,29 +105,48 @@ def _prompt(request: Request) -> dict[str, str]:
     """Return, by name, the parts of a request that do not come from the model or from a tool."""
     tools = request.dialect.tools(request.body)
     texts: dict[str, list[str]] = {"system": [], "user": []}
-    # Where the model calls tools in prose, their output comes back as the user's words.
-    is_output = False
+    # Until a tool's own message comes, the user's words may be the output of a tool.
+    is_output = follows_tool = False
     for turn in request.turns:
         if turn.role == "assistant":
-            is_output = bool(turn.uses) or not tools
-        elif turn.role != "tool" and not is_output:
-            texts[turn.role].append(turn.text)
-    settings = {key: request.body[key] for key in _SETTINGS if key in request.body}
+            is_output, follows_tool = bool(turn.uses) or not tools, False
+        elif turn.role == "tool":
+            is_output, follows_tool = False, True
+        elif turn.role == "system" or not is_output:
+            text = _ATTACHED.sub("", turn.text).strip() if follows_tool else turn.text
+            texts[turn.role] += [text] if text else []
+    dialect = request.dialect
+    if isinstance(history := request.body.get(dialect.history_key), list):  # As of embeddings.
+        texts["user"] += [str(item) for item in history if not isinstance(item, dict)]
+    elsewhere = {"model", "tools", dialect.history_key, *dialect.system_keys, *_LABELS}
+    settings = {key: value for key, value in request.body.items() if key not in elsewhere}
     free_text = {
         "the system prompt": "\n".join(texts["system"]),
         "the user's prompt": "\n".join(texts["user"]),
         "the tools": "\n".join(sorted(json.dumps(tool, sort_keys=True) for tool in tools)),
     }
     exact = {
-        "the model": request.model,
-        "the settings": json.dumps(settings, sort_keys=True) + request.path.partition(":")[2],
+        _MODEL: request.model,
+        _SETTINGS: SECRETS.mask(json.dumps(settings, sort_keys=True))
+        + request.path.partition(":")[2],
     }
     return exact | {key: _VOLATILE.sub("*", SECRETS.mask(text)) for key, text in free_text.items()}
 
 
+def _without_ids(text: str, other: str) -> str:
+    """Hide hexadecimal ids. Digits alone are a number, unless `other` has an id in their place."""
+    counterparts = iter(_HEX.findall(other))
+    return _HEX.sub(
+        lambda run: run[0] if (run[0] + next(counterparts, "")).isdigit() else "*", text
+    )
+
+
 def _differences(recorded: dict[str, str], sent: dict[str, str]) -> Iterator[str]:
-    for name, old in recorded.items():
-        if old != (new := sent[name]):
+    for name in recorded:
+        old, new = recorded[name], sent[name]
+        if name not in (_MODEL, _SETTINGS):
+            old, new = _without_ids(old, new), _without_ids(new, old)
+        if old != new:
             pairs = enumerate(zip_longest(old, new))
             at = next(index for index, (was, now) in pairs if was != now)
             window = slice(max(0, at - _BEFORE), at + _AFTER)

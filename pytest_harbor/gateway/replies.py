@@ -41,11 +41,14 @@ class Response:
 
     @property
     def error(self) -> Json | None:
-        """Return the error that it states, which a stream can do after a status of 200."""
+        """Return the error that it states, which it can do after a status of 200."""
         for part in tables(self.body if self.events is None else self.events):
             stated = part.get("error") or table(part.get("response")).get("error")
             if stated or part.get("type") == "error":
                 return table(stated) or ({"message": str(stated)} if stated else part)
+            for choice in tables(part.get("choices")):  # OpenRouter states a provider's error here.
+                if (stated := choice.get("error")) or choice.get("finish_reason") == "error":
+                    return table(stated) or {"message": str(stated or "the reply ends in an error")}
         return None if self.status < 300 else {"message": str(self.body)}
 
     def encoded(self) -> Iterator[bytes]:

@@ -227,7 +227,8 @@ class Server:
         except _UPSTREAM_FAULTS as error:
             # The URL may hold a password.
             said = str(error).replace(str(url), "") or "it timed out"
-            call.fail(f"{type(error).__name__}: {said}")
+            what = "broke off" if outgoing.prepared else "cannot be made from this machine"
+            call.fail(f"the connection {what}: {type(error).__name__}: {said}")
             if not outgoing.prepared:
                 return _refusal(502, "the model's API cannot be reached")
         finally:

@@ -73,6 +73,7 @@ class Terms:
     #: Where workers leave each other word of a rate limit.
     job_folder: Path
     instruction: str = ""
+    is_judge: bool = False
     #: The agent's model, without its vendor. `prices` are for this one.
     model: str | None = None
     prices: Prices | None = None

@@ -34,6 +34,11 @@ def streaming(*events):
         (failing(403), "AgentAuthenticationError", "ApiError"),
         (failing(404), "ModelNotFoundError", "ApiError"),
         (failing(429, NOW), "ApiRateLimitError", "ApiRateLimitError"),
+        (failing(400, type="budget_exceeded"), "ApiUsageLimitError", "ApiUsageLimitError"),
+        (failing(403, metadata={"reasons": ["violence"]}), "ApiError", "ApiError"),
+        *((failing(status), "ApiError", "ApiError") for status in (408, 409, 499)),
+        (lambda h: h.reply(200, {"choices": [{"error": {"code": 502}}]}), "ApiError", "ApiError"),
+        (streaming({"choices": [{"finish_reason": "error"}]}), "ApiError", "ApiError"),
         (failing(529), "ApiError", "ApiError"),
         (streaming({"error": {"type": "overloaded_error"}}), "ApiError", "ApiError"),
         (streaming({"choices": [{"delta": {"content": "Half"}}]}), "ApiError", "ApiError"),
@@ -167,3 +172,31 @@ def test_a_budget_does_not_go_on_past_an_unknown_price(server, tmp_path):
         error = client.ending(lambda: [client.post(chat(model="own")) for _ in range(2)])
     assert isinstance(error, CannotRunError)
     assert len(server.seen) == 1
+
+
+def test_a_403_costs_one_trial_once_another_has_had_a_reply_with_that_key(server, client, tmp_path):
+    client.post()
+    server.default = failing(403)
+    with gateway_to(server.url, tmp_path) as same:
+        assert type(same.ending(same.post)) is faults.ApiError
+    with gateway_to(server.url, tmp_path, key="made-up-key-of-another") as other:
+        assert other.ending(other.post).effect is Effect.STOPS_AGENT
+
+
+@pytest.mark.parametrize(
+    ("calls", "is_sound"),
+    [
+        ([("A", 503), ("B", 200)], False),
+        ([("A", 200), ("A", 503), ("B", 200)], False),
+        ([("A", 503), ("B", 200), ("A", 200)], True),
+        ([("A", 400), ("B", 400)], False),
+        ([("A", 400), ("B", 200)], True),
+        ([], True),
+    ],
+)
+def test_a_judges_failed_call_must_be_repeated(server, tmp_path, calls, is_sound):
+    server.answers += [scripted if status == 200 else failing(status) for _, status in calls]
+    with gateway_to(server.url, tmp_path, is_judge=True) as client:
+        for text, _ in calls:
+            client.post(chat(text))
+    assert (faults.unanswered(client.gateway.calls.outcomes) is None) == is_sound

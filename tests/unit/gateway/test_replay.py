@@ -8,8 +8,8 @@ from gateways import chat, gateway_to
 from pytest_harbor import limits
 from pytest_harbor.errors import ConfigError
 from pytest_harbor.gateway import recording
-from pytest_harbor.gateway.faults import ReplayError
-from pytest_harbor.gateway.terms import RECORDING_FILE
+from pytest_harbor.gateway.faults import ReplayError, TrialBudgetError
+from pytest_harbor.gateway.terms import RECORDING_FILE, Prices
 from pytest_harbor.results.merging import merge
 from pytest_harbor.results.summary import Summary, TrialRecord
 from pytest_harbor.results.trial import now
@@ -114,6 +114,8 @@ def system(text):
         ({"model": "gpt-5"}, "the model:\n    - 'gpt-4o'\n    + 'gpt-5'"),
         ({"tools": []}, "the tools:"),
         ({"reasoning_effort": "high"}, "the settings:"),
+        ({"logit_bias": {"1": -100}}, "the settings:"),
+        ({"a_setting_of_next_year": 1}, "the settings:"),
     ],
 )
 def test_an_old_answer_says_nothing_about_a_new_prompt(replaying, change, shown):
@@ -151,3 +153,35 @@ def test_a_replay_is_not_added_to_the_job_that_it_repeats():
 
     with pytest.raises(ConfigError, match="a replay repeats"):
         merge([job("real", False), job("again", True)])
+
+
+def after_a_tool(output, words):
+    use = {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "Bash"}}]}
+    rest = [use, {"role": "tool", "content": output}, {"role": "user", "content": words}]
+    return chat(tools=TOOLS) | {"messages": [*chat()["messages"], *rest]}
+
+
+@pytest.mark.parametrize(
+    ("then", "later", "is_same"),
+    [
+        ("Check it.", "Check it.", True),
+        ("Check it.", "Give up.", False),
+        ("At most 10000000.", "At most 99999999.", False),
+        ("Go.", "Go. <system-reminder>a.txt has changed</system-reminder>", True),
+    ],
+)
+def test_the_users_words_after_a_tools_result_are_a_prompt(replaying, then, later, is_same):
+    with replaying(after_a_tool("1 file", then)) as client:
+        error = client.ending(lambda: client.post(after_a_tool("2 files", later)))
+    assert error is None if is_same else later in str(error)
+
+
+def test_a_replay_stops_where_the_budget_stopped_the_recording(server, tmp_path):
+    def ending(**terms):
+        with gateway_to(server.url, tmp_path, **terms) as client:
+            error = client.ending(lambda: [client.post(chat(str(n))) for n in range(5)])
+        client.recorded()
+        return type(error), len(client.usage)
+
+    assert ending(prices=Prices(input=10_000, output=0), budget=2) == (TrialBudgetError, 2)
+    assert ending(recording=tmp_path / RECORDING_FILE) == (TrialBudgetError, 2)
