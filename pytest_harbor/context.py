@@ -24,6 +24,11 @@ def required_names(table: Mapping[str, str], *, in_headers: bool = False) -> lis
     return [template[1] for template in templates if template[2] is None]
 
 
+def name_in(value: str) -> str | None:
+    """Return the host variable that a value of a table names, if it is a template."""
+    return match[1] if (match := _TEMPLATE.fullmatch(value)) else None
+
+
 class HostVariables:
     """Hands out the variables that match `globs`, and notes each value as a secret."""
 

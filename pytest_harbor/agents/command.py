@@ -1,6 +1,7 @@
 """Runs any program as an agent."""
 
 import json
+from functools import cached_property
 
 from pytest_harbor.agents.base import Agent
 from pytest_harbor.agents.context import AgentContext
@@ -8,6 +9,7 @@ from pytest_harbor.agents.faults import AgentCommandError
 from pytest_harbor.agents.output import end_of, following
 from pytest_harbor.environments.base import AGENT_LOGS, Environment
 from pytest_harbor.errors import NonZeroAgentExitCodeError, OutsideError
+from pytest_harbor.gateway.upstreams import Upstream, upstreams_for_keys
 from pytest_harbor.text import tail
 
 INSTRUCTION_FILE = "/installed-agent/instruction.md"
@@ -21,6 +23,13 @@ _OUTSIDE_FAULT = 75
 class CommandAgent(Agent):
     takes_kwargs = False
     calls_from_container = True
+
+    @cached_property
+    def model_upstream(self) -> Upstream | None:
+        """Without a model, follow the key that the variant's `env` asks for."""
+        if self.model or not self.may_use_gateway:
+            return super().model_upstream
+        return next(iter(upstreams_for_keys(self.config.env)), None)
 
     def run(self, instruction: str, environment: Environment, context: AgentContext) -> None:
         environment.replace_file(INSTRUCTION_FILE, instruction.encode())

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from pydantic import BaseModel, ConfigDict, NonNegativeFloat
 
+from pytest_harbor.errors import TrialError
 from pytest_harbor.results.folder import Folder
 
 if TYPE_CHECKING:
@@ -55,7 +56,10 @@ class ModelUse:
     judge_budget: JobBudget | None = None
     #: In a replay, the folder of the recorded trial.
     replayed: Folder | None = None
+    #: Empty if no verifier had a judge.
     judge_costs: list[float | None] = field(default_factory=list)
+    #: The faults for which a verifier's miss cannot be trusted.
+    judge_faults: list[TrialError] = field(default_factory=list)
 
     def recording(self, step: str | None, role: str) -> Path | None:
         """Return the file to replay, which need not exist, or None if this is no replay."""

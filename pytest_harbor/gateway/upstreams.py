@@ -42,6 +42,11 @@ class Vendor:
     def url_variable(self) -> str:
         return next(iter(self.urls))
 
+    @property
+    def stand_in(self) -> str:
+        """Return what a replay puts in the place of a key."""
+        return f"a-replay-needs-no-{self.name}-key"
+
 
 ANTHROPIC = Vendor(
     "anthropic",
@@ -80,7 +85,7 @@ def stand_in_for_missing_keys() -> None:
     """Let a replay, which sends no key anywhere, get past all that asks the host for one."""
     for vendor in VENDORS.values():
         for name in vendor.keys if not _stated(vendor.keys, {}) else ():
-            os.environ[name] = f"a-replay-needs-no-{vendor.name}-key"
+            os.environ[name] = vendor.stand_in
 
 
 @dataclass(frozen=True)
@@ -151,6 +156,25 @@ class Upstream:
         """Return the header that carries the key."""
         header = self.vendor.keys.get(self.key_variable, self.vendor.keys[self.vendor.key_variable])
         return {header: f"Bearer {self.key}" if header == _BEARER else self.key} if self.key else {}
+
+
+def vendors_with_keys(env: Mapping[str, str]) -> list[Vendor]:
+    """Return the vendors for which a variant's `env` has taken a key from the host."""
+    of_host = {value.strip() for value in os.environ.values()}
+
+    def has_key(vendor: Vendor) -> bool:
+        keys = {*_stated(vendor.keys, {}).values(), *_stated(vendor.keys, env).values()} & of_host
+        return any(
+            len(key) >= _SHORTEST_KEY and key in each for key in keys for each in env.values()
+        )
+
+    return list(filter(has_key, VENDORS.values()))
+
+
+def upstreams_for_keys(env: Mapping[str, str]) -> list[Upstream]:
+    """Return an upstream for each such key. A base URL of its own may be the container's alone."""
+    found = (Upstream.of(vendor, env) for vendor in vendors_with_keys(env))
+    return [each for each in found if each.key and each.url == Upstream.of(each.vendor, {}).url]
 
 
 def _stated(names: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:

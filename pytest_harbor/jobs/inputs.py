@@ -18,6 +18,7 @@ from pytest_harbor import paths
 from pytest_harbor.agents.base import Agent
 from pytest_harbor.environments.base import Provider
 from pytest_harbor.errors import TaskError
+from pytest_harbor.gateway.judges import verifier_env
 from pytest_harbor.results.model import Stored
 from pytest_harbor.tasks import files
 from pytest_harbor.tasks.discovery import is_job, is_task
@@ -64,7 +65,9 @@ class TrialInputs:
     def of(self, trial: Trial, agent: Agent, hook_files: Collection[Path]) -> dict[str, str]:
         task, settings, variables = trial.task, trial.settings, trial.host.variables
         specs = [startup.agent_spec(task, trial.host, agent.allowed_hosts), *trial.verifier_specs]
-        verifier_envs = [step.verifier.env for step in trial.steps if trial.verify]
+        verifier_envs = [
+            verifier_env(step, trial.host, trial.models) for step in trial.steps if trial.verify
+        ]
         values: dict[str, object] = {
             "the task's files": task.content_hash,
             "the task's images": [self._provider.image_identity(spec) for spec in specs],

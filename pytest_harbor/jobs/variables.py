@@ -7,6 +7,8 @@ from pathlib import Path
 
 from pytest_harbor.agents.nop import Nop
 from pytest_harbor.agents.oracle import Oracle
+from pytest_harbor.context import name_in
+from pytest_harbor.gateway.judges import key_variables
 from pytest_harbor.jobs.job import Job
 from pytest_harbor.tasks.task import Task
 from pytest_harbor.tasks.variables import RequiredVariable, required_variables
@@ -24,7 +26,15 @@ class Requirements:
 
     def of(self, task: Task) -> set[RequiredVariable]:
         if task.path not in self._by_folder:
-            self._by_folder[task.path] = required_variables(task)
+            steps = task.steps if self._job.settings.replay else ()  # Its judges need no key.
+            keys = {
+                name_in(each.verifier.env[key]) for each in steps for key in key_variables(each)
+            }
+            self._by_folder[task.path] = {
+                variable
+                for variable in required_variables(task)
+                if not (variable.consumer == "verifier" and variable.name in keys)
+            }
         return self._by_folder[task.path]
 
     def unmet(self, trials: Iterable[tuple[Task, str, bool]]) -> list[str]:

@@ -15,7 +15,15 @@ Strategy = Literal["mean", "final"]
 _REASON_CHARS = 300
 _SCORES = {"passed": 1.0, "failed": 0.0}
 #: A test that counts as a trial takes these from the trial that ran for it, however it ends.
-_SHARED = ("numbers", "duration", "task_digest", "run_id", "verification", "attempts")
+_SHARED = (
+    "numbers",
+    "duration",
+    "task_digest",
+    "run_id",
+    "verification",
+    "attempts",
+    "without_judge",
+)
 #: It takes these too from a trial that is unscored.
 _CAUSE = ("status", "error", "reason", "effect", "phase", "has_unusable_score")
 

@@ -147,6 +147,8 @@ class TrialRecord(Stored):
     reused: bool = False
     #: The model's replies came from a recording, so the trial says nothing new of the model.
     replayed: bool = False
+    #: No verifier was given a model's key, so a missing `judge_cost` is 0.
+    without_judge: bool = False
     #: Why `--harbor-reuse` ran the trial again.
     rerun_because: str | None = None
     #: This is the outcome of a user's test that counts as a trial. It has a score but no rewards.

@@ -64,9 +64,11 @@ class Scale(NamedTuple):
         value = trial.score if key is None else source.get(key)
         if self.is_score(key):
             return self._score_span(trial, value if trial.scored else None)
+        if value is None and key == "judge_cost" and trial.without_judge and not is_reward:
+            value = 0.0
         if value is not None and trial.scored:
             return value, value
-        if key in USAGE_KEYS and not is_reward:
+        if key in (*USAGE_KEYS, "judge_cost") and not is_reward:
             # A trial that broke off would have used at least what it did.
             return value or 0.0, inf
         return -inf, inf

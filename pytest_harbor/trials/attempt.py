@@ -33,6 +33,7 @@ from pytest_harbor.errors import (
     TaskError,
     TrialError,
 )
+from pytest_harbor.gateway.judges import verifier_env
 from pytest_harbor.masking import SECRETS
 from pytest_harbor.results import harbor_files
 from pytest_harbor.results.folder import INSTRUCTION_FILE, TrialFolder
@@ -99,7 +100,8 @@ class Attempt:
         trial = self.trial
         trial.task.check(verify=trial.verify)
         for step in trial.steps if trial.verify else ():
-            trial.host.variables.expand(step.verifier.env, trial.task.config_file)
+            env = verifier_env(step, trial.host, trial.models)
+            trial.host.variables.expand(env, trial.task.config_file)
 
     def run(self, provider: Provider) -> None:
         trial = self.trial
@@ -143,7 +145,11 @@ class Attempt:
                 self.running.append(environment)
                 artifacts.restore(environment)
             assert environment is not None
+            trial.models.judge_faults.clear()
             rewards = self.verification.verify(step, environment)
+        score = trial.rule.score(rewards or {})
+        if trial.models.judge_faults and score is not None and score < trial.rule.threshold:
+            raise trial.models.judge_faults[-1]
         graded.verifier_result = VerifierResult(rewards=rewards)
         if spec and step is not trial.steps[-1]:
             self._release(environment)
@@ -209,7 +215,13 @@ class Attempt:
         if (judge_cost := total(trial.models.judge_costs)) is not None:
             numbers["judge_cost"] = judge_cost
         form = self.verification.form
-        facts = {"numbers": numbers, "verification": form.value if form else None}
+        facts: dict[str, object] = {
+            "numbers": numbers,
+            "verification": form.value if form else None,
+        }
+        facts["without_judge"] = not trial.models.judge_costs
+        if trial.settings.replay and self.phase is Phase.CHECKS:  # It may have no recording.
+            facts["replayed"] = False
         record = judge(
             result,
             trial.planned.model_copy(update=facts),

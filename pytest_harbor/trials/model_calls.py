@@ -16,7 +16,7 @@ from pytest_harbor.agents.context import AgentContext
 from pytest_harbor.environments.container import Container
 from pytest_harbor.gateway.faults import ReplayError
 from pytest_harbor.gateway.terms import RECORDING_FILE, Terms
-from pytest_harbor.gateway.upstreams import Upstream
+from pytest_harbor.gateway.upstreams import Upstream, upstreams_for_keys, vendors_with_keys
 from pytest_harbor.results.trajectory import STEPS_ARE_MISSING, Trajectory, TrajectoryAgent
 from pytest_harbor.trials.trial import Trial
 
@@ -41,6 +41,25 @@ def check_recording(trial: Trial, agent: Agent) -> None:
             )
 
 
+def exposed_keys(agent: Agent) -> list[str]:
+    """Say, for the header, which of an agent's keys the gateway does not keep on the host."""
+    if not agent.may_use_gateway:
+        return [f"{agent.name} has no gateway, so its key is in the container"]
+    served = [each.vendor for each in (agent.model_upstream, *_further_upstreams(agent)) if each]
+    return [
+        f"{agent.name} has no gateway for {vendor.name}, so that key is in the container"
+        for vendor in vendors_with_keys(agent.config.env)
+        if vendor not in served
+    ]
+
+
+def _further_upstreams(agent: Agent) -> list[Upstream]:
+    """Return the upstreams for the keys that a variant's `env` takes beside its model's."""
+    main = agent.model_upstream
+    others = upstreams_for_keys(agent.config.env) if main else []
+    return [each for each in others if main and each.vendor is not main.vendor]
+
+
 class AgentModel:
     """Holds an agent's gateway through all steps of one attempt."""
 
@@ -51,7 +70,7 @@ class AgentModel:
             # An agent may act on where its model is, and a replay's host need not know that.
             upstream = replace(upstream, url=recording.upstream_in(path))
         self.upstream = upstream
-        self.gateway = access.Gateway([upstream])
+        self.gateway = access.Gateway([upstream, *_further_upstreams(agent)])
         self._trial, self._agent = trial, agent
         self._spent = 0.0
         self._logs = trial.folder

@@ -28,7 +28,7 @@ from pytest_harbor.errors import (
     VerifierOutputParseError,
     VerifierTimeoutError,
 )
-from pytest_harbor.gateway.judges import Judge
+from pytest_harbor.gateway.judges import Judge, verifier_env
 from pytest_harbor.gateway.terms import ModelUse
 from pytest_harbor.masking import SECRETS
 from pytest_harbor.results.rewards import REWARD_FILES, parse_rewards
@@ -136,7 +136,8 @@ class StepVerifier:
     def _run_to_its_timeout(self) -> int:
         limit = self.trial.host.settings.scaled(self.step.verifier.timeout_sec)
         late = VerifierTimeoutError(f"the verifier was stopped at its timeout of {limit:g} s")
-        env = self.trial.host.variables.expand(self.step.verifier.env, self.trial.task.config_file)
+        stated = verifier_env(self.step, self.trial.host, self.trial.models)
+        env = self.trial.host.variables.expand(stated, self.trial.task.config_file)
         judge = Judge(self.step, self.container, env, self.trial.models, self.logs)
         try:
             # `timeout_sec` would leave its mark on the verifier's processes.

@@ -150,10 +150,10 @@ def test_a_judge_is_counted_apart_and_all_is_replayed_with_no_key(project, serve
     monkeypatch.delenv("OPENAI_API_KEY")
     (changing / "instruction.md").write_text(f"ask Other && {SAY_HELLO}")
     task(project, "new", "ask")
-    run = project.run(*args, "--harbor-replay=jobs/real", agent="it")
+    run = project.run("--harbor-replay=jobs/real", agent="it")
     assert list(endings(project).values()) == [("passed", None), *[("error", "ReplayError")] * 2]
     assert (project.trials[0]["numbers"]["cost"], len(server.seen)) == (0, 5)
-    run.stdout.fnmatch_lines(["*- 'Hi'", "*+ 'Other'", "*holds no model calls*", "*3 replayed*"])
+    run.stdout.fnmatch_lines(["*- 'Hi'", "*+ 'Other'", "*holds no model calls*", "*2 replayed*"])
 
     refused = project.run(f"--harbor-baseline={project.job}", agent="it")
     refused.stderr.fnmatch_lines(["*the baseline * is a replay*"])
