@@ -11,7 +11,7 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import IO, Any, TypeVar
 
-from pytest_harbor.errors import CannotRunError, TrialError
+from pytest_harbor.errors import CannotRunError, HarborError, TrialError
 from pytest_harbor.gateway import faults, replay, replies
 from pytest_harbor.gateway.dialects import Json, Request, Turn, table
 from pytest_harbor.gateway.recording import Recorder
@@ -107,7 +107,7 @@ class Calls:
         if self._replay:
             try:
                 call.replayed = self._replay.answer(request)
-            except TrialError as error:
+            except HarborError as error:
                 call.refuse(error)  # Its record shows the whole request.
                 raise
         return call
@@ -182,7 +182,7 @@ class Call:
                 raise
         self._is_sent = True
 
-    def refuse(self, error: TrialError) -> None:
+    def refuse(self, error: HarborError) -> None:
         """Record a call that ends the phase unsent. A replay stops where the budget did."""
         if isinstance(error, faults.TrialBudgetError):
             self._facts["over_budget"] = str(error)

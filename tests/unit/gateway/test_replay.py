@@ -184,4 +184,5 @@ def test_a_replay_stops_where_the_budget_stopped_the_recording(server, tmp_path)
         return type(error), len(client.usage)
 
     assert ending(prices=Prices(input=10_000, output=0), budget=2) == (TrialBudgetError, 2)
-    assert ending(recording=tmp_path / RECORDING_FILE) == (TrialBudgetError, 2)
+    for _ in range(2):  # The second replays the first one's own recording.
+        assert ending(recording=tmp_path / RECORDING_FILE) == (TrialBudgetError, 2)
