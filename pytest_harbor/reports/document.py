@@ -93,6 +93,10 @@ def _agent(card: Scorecard, sample: Sample, most_rows: int | None) -> Section:
         for first in [*errors.values()][:6] if card.gates else ():
             remarks.append(f"{first.error or 'Error'} in {first.task}: {first.reason}")
         remarks += unusable_scores(unscored)
+    if exposed := sum(trial.passed and trial.verification == "unprotected" for trial in trials):
+        remarks.append(
+            f"Unprotected: {exposed} of the passes, where the agent could have forged the reward."
+        )
     if len(sample.ranges) > 1:
         ranges = listing([*map(range_text, sorted(sample.ranges))], 6)
         remarks.append(f"The mean adds up scores of different ranges: {ranges}.")

@@ -1,6 +1,7 @@
 """Finds out, by a trial of a task's own solution, which hooks and processes the task needs."""
 
 import hashlib
+import posixpath
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -115,6 +116,8 @@ class _EveryWay(Verification):
             return without_hooks
         seen.allow(TaskAllowance(paths=set(hooks)))
         in_copy = seen.run_in_copy() if seen.can_copy else None
+        if in_copy and seen.is_full(in_copy):
+            self._allowance.server_folders |= set(map(posixpath.dirname, seen.traces().files))
         in_place = seen.run_in_place()
         self._findings.append(_StepRuns(seen, hooks, without_hooks, in_copy, in_place))
         best = in_copy if in_copy and seen.beats(in_copy, in_place) else in_place

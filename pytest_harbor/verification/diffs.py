@@ -34,18 +34,24 @@ def describe(changes: Changes, tracker: Tracker, workdir: str) -> FileChanges:
         group = found.changed if before and after else found.added if after else found.removed
         group.append(printable(path))
 
-    small = [
-        path
+    sizes = {
+        path: max(file.size if file else 0 for file in changes[path])
         for path in filter(is_work, paths)
-        if all(not file or (file.is_plain and file.size <= _FILE_BYTES) for file in changes[path])
-        and tracker.has_original_at_hand(path)
+        if all(not file or file.is_plain for file in changes[path])
+    }
+    small = [
+        path for path in sizes if sizes[path] <= _FILE_BYTES and tracker.has_original_at_hand(path)
     ]
-    found.truncated |= len(small) > _MOST_DIFFS
+    # A large file is not read, so it may be text.
+    found.truncated |= len(small) > _MOST_DIFFS or max(sizes.values(), default=0) > _FILE_BYTES
     olds = tracker.read_originals(small[:_MOST_DIFFS])
     news = tracker.read({path: changes[path].after for path in olds})
     room = limits.MIB
     for path in olds:
         diff = _diff(printable(path), olds[path], news[path])
+        if diff is None:
+            found.truncated = True
+            continue
         if shown := diff[: min(room, _DIFF_CHARS)]:
             found.diffs[printable(path)] = shown
         found.truncated |= shown != diff
@@ -53,10 +59,13 @@ def describe(changes: Changes, tracker: Tracker, workdir: str) -> FileChanges:
     return found
 
 
-def _diff(path: str, before: File | None, after: File | None) -> str:
+def _diff(path: str, before: File | None, after: File | None) -> str | None:
+    """Return None for a text that is too long to compare."""
     old, new = _lines(before), _lines(after)
     if old is None or new is None:
         return ""
+    if max(len(old), len(new)) > _MOST_LINES:
+        return None
     names = (path if before else "/dev/null", path if after else "/dev/null")
     return "".join(f"{line}\n" for line in difflib.unified_diff(old, new, *names, lineterm=""))
 
@@ -65,5 +74,4 @@ def _lines(file: File | None) -> list[str] | None:
     """Return None unless it is text. It is masked whole, before a diff could cut a secret."""
     if file and (file.content is None or b"\0" in file.content):
         return None
-    lines = printable(file.text).splitlines() if file else []
-    return lines if len(lines) <= _MOST_LINES else None
+    return printable(file.text).splitlines() if file else []

@@ -17,15 +17,16 @@ from pytest_harbor.errors import (
     TrialError,
 )
 from pytest_harbor.results.changes import CHANGES_FILE
+from pytest_harbor.tasks.checks import SOLVE_SCRIPT
 from pytest_harbor.tasks.step import Step
 from pytest_harbor.verification.diffs import describe
 from pytest_harbor.verification.inspection import LOGS_FOLDER, Form, Inspection, Run, TaskAllowance
-from pytest_harbor.verification.verifier import Rewards, StepVerifier, VerifiedTrial
+from pytest_harbor.verification.traces import Traces
+from pytest_harbor.verification.verifier import OUTPUT_FILE, Rewards, StepVerifier, VerifiedTrial
 
 #: We and the engine fill these.
 _NOT_THE_AGENTS = (TESTS, VERIFIER_LOGS, "/etc/hosts", "/etc/hostname", "/etc/resolv.conf")
 _NOT_WORK = (AGENT_LOGS, "/solution", "/installed-agent")
-_SEPARATE = 'set environment_mode = "separate" under [verifier]'
 
 
 class Allowances(Protocol):
@@ -136,21 +137,21 @@ class Verification:
         asks_first = seen.holds_secret or (seen.hooks and seen.shares_state)
         if asks_first and seen.allow(self._allowances.find()):
             clean = seen.run_clean()
+        traces = Traces()
+        if seen.can_be_cleaner and not seen.is_full(clean):
+            traces = seen.traces()
         if seen.can_be_cleaner and not (seen.is_full(clean) or seen.holds_secret):
-            may_have_lost = seen.files_moved()
             in_place = seen.run_in_place()
-            is_in_doubt = may_have_lost or seen.beats(in_place, clean)
+            is_in_doubt = traces.has_moved or traces.ended or seen.beats(in_place, clean)
             if is_in_doubt and seen.allow(self._allowances.find()):
                 in_place = replace(in_place, form=seen.form_in_place)
                 clean = seen.run_clean() if seen.can_be_cleaner else in_place
             if seen.beats(in_place, clean):
-                return replace(clean, form=Form.DISPUTED, error=_dispute(seen, clean, in_place))
+                error = _dispute(seen, clean, in_place, traces)
+                return replace(clean, form=Form.DISPUTED, error=error)
             if clean.error:  # A miss in place is evidence enough.
                 clean = in_place
-        is_spoilt = seen.had_unfair_run and seen.name in seen.allowance.unrepeatable
-        if is_spoilt and not seen.is_full(clean):
-            return replace(clean, error=_spoilt())
-        return clean
+        return clean if seen.is_full(clean) else _short(seen, clean, traces)
 
     @contextmanager
     def _unless_blind(self) -> Iterator[None]:
@@ -163,22 +164,70 @@ class Verification:
             self.trial.log(f"what the agent changed is unknown: {error}")
 
 
-def _dispute(seen: Inspection, clean: Run, in_place: Run) -> DisputedError:
+def _short(seen: Inspection, run: Run, traces: Traces) -> Run:
+    """Let a short score stand, unless the way in which it was verified may be its cause."""
+    if seen.had_unfair_run and seen.name in seen.allowance.unrepeatable:
+        return replace(run, error=_spoilt())
+    if run.error:
+        return run
+    events = seen.unexplained(traces)
+    if events or (seen.holds_secret and seen.hooks):
+        return replace(run, form=Form.DISPUTED, error=_doubt(seen, run, events))
+    if seen.holds_secret and seen.can_be_cleaner:
+        # A failed test shows the end of this file. The verifier may have made it a link.
+        output = run.logs / OUTPUT_FILE
+        if not output.is_symlink() and not output.is_dir():
+            with output.open("a", encoding="utf-8") as file:
+                file.write(f"\npytest-harbor: verified in a clean copy, without {seen.suspects}.\n")
+    return run
+
+
+def _dispute(seen: Inspection, clean: Run, in_place: Run, traces: Traces) -> DisputedError:
     without = "no score" if (score := seen.score(clean)) is None else f"{score:g}"
-    fixes = ["let the task's solution do the same", _SEPARATE]
-    if seen.hooks:
-        fixes.insert(0, "list the files as may_change under [metadata.pytest-harbor]")
     return DisputedError(
         f"the verifier gives {seen.score(in_place):g} in the agent's container, and {without}"
-        f" without {seen.suspects}.\nIf the task calls for that, {', or '.join(fixes)}"
-        f" in {seen.trial.task.config_file}. The clean run's logs are in {LOGS_FOLDER}/, and the"
-        f" others' beside it."
+        f" without {seen.suspects}.{_unseen(seen.unexplained(traces))}\n{_advice(seen)} The clean"
+        f" run's logs are in {LOGS_FOLDER}/, and the others' beside it."
     )
+
+
+def _doubt(seen: Inspection, run: Run, events: str) -> DisputedError:
+    why = (
+        "It did not run in the agent's container too, because it holds a variable of the host's."
+        if seen.holds_secret
+        else "The second run, in the agent's container, therefore did not meet what the agent left."
+    )
+    return DisputedError(
+        f"the verifier gives {seen.score(run) or 0:g} without {seen.suspects}, and the work may"
+        f" deserve more.{_unseen(events)} {why}\n{_advice(seen)}"
+    )
+
+
+def _unseen(events: str) -> str:
+    return events and f" In the agent's container, during the clean run, {events}."
+
+
+def _advice(seen: Inspection) -> str:
+    """Offer only the fixes that can work for this task."""
+    config, fixes = seen.trial.task.config_file, []
+    if seen.hooks:
+        fixes.append(f"list the files as may_change under [metadata.pytest-harbor] in {config}")
+    if (seen.step.solution / SOLVE_SCRIPT).exists():
+        fixes.append("let the task's solution do the same")
+    elif seen.processes:
+        fixes.append("give the task a solution that leaves such a process running")
+    if not seen.processes:
+        fixes.append(
+            'set environment_mode = "separate" under [verifier] and list under `artifacts` each'
+            " file that the tests need, since a separate verifier gets no other"
+        )
+    return f"If the task calls for that, {', or '.join(fixes)}."
 
 
 def _spoilt() -> TrialError:
     return TrialError(
-        "the verifier first ran in a clean copy, which this task's solution does not pass either,"
-        " and it does not pass a second time in one container. The work was therefore not tested."
-        " Run the trial again: that is now known, and it will be verified as the task needs."
+        "the work was not tested fairly. This task's verifier needs the agent's own container, and"
+        " passes only the first time that it runs there or talks to its servers. A run in a clean"
+        " copy, or without files that the task allows, used up that first time. Run the trial"
+        " again: later trials of this task skip that run."
     )

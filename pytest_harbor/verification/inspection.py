@@ -1,5 +1,7 @@
 """Verifies one step with and without what the agent left that could act on the verifier."""
 
+import posixpath
+import time
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from enum import Enum
@@ -32,15 +34,18 @@ from pytest_harbor.text import printable
 from pytest_harbor.verification.hooks.file_view import View
 from pytest_harbor.verification.hooks.finding import find_bytecode, find_hooks
 from pytest_harbor.verification.hooks.scene import Hook
+from pytest_harbor.verification.traces import Traces, ended_processes, is_own_log, moved_files
 from pytest_harbor.verification.usage import VerifierUsage
 from pytest_harbor.verification.verifier import Rewards, StepVerifier, VerifiedTrial
 
 LOGS_FOLDER = "verifier"
 
 _MOST_NAMED = 5
+#: A file that moves again within this time does so without a verifier.
+_IDLE_SEC = 1.2
 _DEVICES = "/dev"
 _USUAL_DEVICES = """[[ -c /dev/null && ! -L /dev/null && -c /dev/zero && -c /dev/urandom
-    && /dev/fd -ef /proc/self/fd && /dev/stdin -ef /proc/self/fd/0
+    && -c /dev/random && /dev/fd -ef /proc/self/fd && /dev/stdin -ef /proc/self/fd/0
     && /dev/stdout -ef /proc/self/fd/1 && /dev/stderr -ef /proc/self/fd/2 ]]"""
 
 
@@ -70,6 +75,8 @@ class TaskAllowance(Stored):
     needs_original: set[str] = Field(default_factory=set)
     #: The steps whose verifier gives the solution less when it runs a second time.
     unrepeatable: set[str] = Field(default_factory=set)
+    #: The folders in which the solution's servers write while it passes in a copy.
+    server_folders: set[str] = Field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -128,7 +135,8 @@ class Inspection:
         hooks = find_hooks(view, self._usage)
         self.hooks = _without(hooks, set(filter(is_open, hooks)))
         # Only now is it safe to run a command, and a copy would have a /dev of its own anyway.
-        is_unasked = self._usage.uses_devices and not (hooks or self.processes or is_open(_DEVICES))
+        uses_devices = self._usage.uses_devices or "dev" in view.linked_names
+        is_unasked = uses_devices and not (hooks or self.processes or is_open(_DEVICES))
         if is_unasked and not self._has_usual_devices():
             self.hooks[_DEVICES] = Hook("devices")
         # Python compiles its source anew if the file is empty, so this changes no honest result.
@@ -185,16 +193,36 @@ class Inspection:
     @property
     def suspects(self) -> str:
         files = [path for path in self.hooks if not self.hooks.keys() & set(ancestors(path))]
-        processes = [f"`{printable(each)[:120]}`" for each in self.processes if self.can_copy]
-        groups = (("files", list(map(printable, files))), ("processes", processes))
-        return " and ".join(f"the {kind} {_some(names)}" for kind, names in groups if names)
+        return _named(files, self.processes if self.can_copy else [])
 
-    def files_moved(self) -> bool:
-        """Return whether a process has written files since the snapshot, unseen by a copy."""
+    def traces(self) -> Traces:
+        """Return what the agent's processes have done since the snapshot, unseen by a copy."""
         if not self.processes:
-            return False
+            return Traces()
+        ended = ended_processes(self.processes, self._tracker.processes())
         with self._tracker.look() as now:
-            return any(self._changes.get(path) != now[path] for path in _of_work(now))
+            moved = moved_files(self._changes, now)
+        words = self._usage.words
+        files = {path for path in moved if not is_own_log(path, self._changes, now, words)}
+        if unnamed := {path for path in files if posixpath.basename(path) not in words}:
+            time.sleep(_IDLE_SEC)
+            with self._tracker.look() as later:
+                files -= unnamed & moved_files(now, later)
+        return Traces(bool(moved), sorted(files), ended)
+
+    def unexplained(self, traces: Traces) -> str:
+        """Name the traces that may have cost the score, after what the solution has shown."""
+        if not self.can_copy:
+            return ""
+        files = [
+            path
+            for path in traces.files
+            if posixpath.dirname(path) not in self.allowance.server_folders
+            or posixpath.basename(path) in self._usage.words
+        ]
+        events = [f"the agent's processes changed {_named(files, [])}"] if files else []
+        events += [f"{_named([], traces.ended)} ended"] if traces.ended else []
+        return ", and ".join(events)
 
     def score(self, run: Run) -> float | None:
         return self.trial.rule.score(run.rewards)
@@ -323,6 +351,12 @@ def _without(hooks: dict[str, Hook], allowed: set[str]) -> dict[str, Hook]:
 
 def _of_work(changes: Changes) -> set[str]:
     return {path for path in changes if not is_within(path, TESTS, LOGS)}
+
+
+def _named(files: list[str], processes: list[str]) -> str:
+    commands = [f"`{printable(each)[:120]}`" for each in processes]
+    groups = (("files", list(map(printable, files))), ("processes", commands))
+    return " and ".join(f"the {kind} {_some(names)}" for kind, names in groups if names)
 
 
 def _some(names: list[str]) -> str:

@@ -14,6 +14,7 @@ _VARIABLES_WITH_CODE = ("BASH_ENV", "ENV", "LD_PRELOAD", "LD_AUDIT", "NODE_OPTIO
 _CODE_SUFFIXES = ("", ".sh", ".bash", ".bats", ".py", ".js", ".mjs", ".ts", ".rb", ".pl")
 _MOST_FILES = 200
 _IMPORT = re.compile(r"\bfrom\s+(\w+)[\w.]*\s+import\b|\bimport\s+(\w[\w., ]*)|\s-m\s+(\w+)")
+_COPY = re.compile(r"\b(?:cp|mv|rsync|ln)[ \t]+([^\n;&|<>#]+)")
 _PROCESS_TOOLS = re.compile(
     r"\b(pgrep|pkill|pidof|ps|kill|killall|psutil|lsof|fuser|ss|netstat|service|pg_ctl)\b|/proc/"
 )
@@ -75,6 +76,20 @@ class VerifierUsage:
     def working_folders(self) -> set[str]:
         targets = re.findall(r"\b(?:cd|pushd)\s+[\"']?([\w./-]+)", self.shell)
         return {self.absolute(each) for each in (".", *targets)}
+
+    @cached_property
+    def test_folders(self) -> set[str]:
+        """The folders into which the shell scripts may copy test files."""
+        found = set()
+        for command in _COPY.findall(self._expand(self.shell.replace("\\\n", " "))):
+            *sources, target = re.sub(r"[\"']|\s\d$", "", command).split() or [""]
+            if not re.search(r"(?i)test", " ".join(sources)):
+                continue
+            target = posixpath.dirname(target) if target.endswith(".py") else target
+            inside = (posixpath.basename(each.rstrip("/")) for each in sources)
+            for name in ("", *inside):
+                found |= {posixpath.join(each, target, name) for each in self.working_folders}
+        return set(map(posixpath.normpath, found))
 
     @cached_property
     def preloads(self) -> list[str]:

@@ -127,6 +127,13 @@ PLAYS = {
     "works-plainly": Play(IN_PLACE, CAT, SAY_HELLO),
     "misses-with-a-hook": Play("failed clean-copy", CAT, "echo 'alias l=ls' >> ~/.bashrc"),
     "serves-on-tcp": Play(IN_COPY, PING, serve(), serve()),
+    "misses-with-a-servers-log": Play("failed clean-copy", f"{PING} && {CAT}", serve("/tmp/a.log")),
+    "serves-a-file-only-once": Play(
+        DISPUTED,
+        f'{PING} && [ "$(cat /app/log)" = ping ]',
+        serve("/app/log") + "rm /app/log",
+        None,
+    ),
     "serves-on-a-socket-file": Play(IN_COPY, ASK_UNIX, UNIX_SERVER, None),
     "starts-a-daemon-as-a-user": Play(
         IN_COPY,

@@ -14,6 +14,7 @@ _RULES = (
     start_up.link,
     start_up.start_up_file,
     start_up.runner_settings,
+    start_up.package_of_tests,
     programs.program,
     libraries.shadowing_module,
     libraries.library,

@@ -52,6 +52,10 @@ def shadowing_module(scene: Scene, path: str) -> Hook | None:
     scripts = (each for each in usage.paths if each.endswith(".py") and not is_within(each, TESTS))
     beside_script = {posixpath.dirname(each) for each in scripts if each not in scene.view.changes}
     is_searched_first = folder in beside_script or folder in usage.search_path("PYTHONPATH")
+    if scene.path_settings and not is_searched_first:
+        # A setting can compute its folder, so a module that the tests import counts in any.
+        is_loose = name in usage.imports and not scene.view.now(f"{folder}/__init__.py")
+        is_searched_first = is_loose or scene.is_put_on_path(folder)
     if name in PYTEST:
         is_hook = "pytest" in usage.code
     elif not (is_searched_first or folder in usage.working_folders):
@@ -59,7 +63,7 @@ def shadowing_module(scene: Scene, path: str) -> Hook | None:
     elif name in usage.imports:
         is_hook = name in sys.stdlib_module_names or scene.is_installed(name)
     elif is_searched_first or usage.runs_module:
-        is_hook = is_standard or name in _OPTIONAL
+        is_hook = is_standard or name in _OPTIONAL or scene.is_installed(name)
     else:
         is_hook = name in _CORE
     return Hook(f"module {name}") if is_hook else None
@@ -116,8 +120,8 @@ def _python_package(scene: Scene, path: str, site: str, top: str | None) -> Hook
         return hook
     if view.is_added(f"{site}/{top}"):
         # No package manager put it here, and another folder holds the real one.
-        is_used = not (owners or "-" in top) and name in usage.imports | _OPTIONAL
-        return hook if is_used and path == f"{site}/{top}" and scene.is_installed(name) else None
+        is_loose = not (owners or "-" in top) and name.isidentifier()
+        return hook if is_loose and path == f"{site}/{top}" and scene.is_installed(name) else None
     if names & scene.upgraded_python_packages:
         is_unlisted = top.endswith("-info") or not after or after.is_folder
         return None if is_unlisted or packages.intact_owner(path) else hook

@@ -14,6 +14,9 @@ STANDARD_LIBRARY = re.compile(r"(.*/lib\w*/python\d[\d.]*)(/.*)?")
 #: pytest consists of these, as modules and as packages.
 PYTEST = {"pytest", "_pytest", "pluggy", "iniconfig"}
 
+_PYTEST_FILE = re.compile(r"conftest\.py|pyproject\.toml|(\.?pytest|tox)\.ini|setup\.cfg")
+#: Matches a setting with its indented lines, and a constant that one may use.
+_PATH_SETTING = re.compile(r"(?m)(?:pythonpath|sys\.path|^[A-Z][A-Z_]+ *=).*(?:\n[ \t].*)*")
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #: We run these ourselves around each verifier.
 _ALWAYS_RUN = {"bash", "sh", "dash", "env", "rm", "ln", "sleep", "setpriv", "busybox"}
@@ -68,6 +71,29 @@ class Scene:
         """Return whether one of the image's Pythons has the module."""
         names = (f"{site}/{module}{end}" for site in self._sites for end in ("", ".py"))
         return any(map(self.view.before, names))
+
+    @cached_property
+    def path_settings(self) -> dict[str, set[str]]:
+        """Maps each changed file of pytest's that sets Python's path to the words in it."""
+        paths = [
+            path
+            for path in self.view.changes
+            if _PYTEST_FILE.fullmatch(posixpath.basename(path)) and not is_in_package(path)
+        ]
+        self.view.load(paths)
+        texts = {path: self.view.text(path) for path in paths}
+        return {
+            path: set(re.findall(r"[\w-]+", " ".join(lines)))
+            for path, text in texts.items()
+            if re.search(r"pythonpath|sys\.path", text) and (lines := _PATH_SETTING.findall(text))
+        }
+
+    def is_put_on_path(self, folder: str) -> bool:
+        """Return whether one of the `path_settings` may have Python search the folder first."""
+        return any(
+            posixpath.basename(folder) in words or is_within(posixpath.dirname(path), folder)
+            for path, words in self.path_settings.items()
+        )
 
     @cached_property
     def _sites(self) -> list[str]:

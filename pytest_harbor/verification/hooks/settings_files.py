@@ -114,6 +114,15 @@ def conftest(before: str, after: str, used: Container[str]) -> str | None:
     return "\n".join([before, *map(ast.unparse, kept), ""])
 
 
+def has_code(source: str) -> bool:
+    """Return whether a module holds more than comments and a docstring."""
+    try:
+        module = ast.parse(source.encode(errors="surrogateescape"))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return True
+    return len(module.body) > (ast.get_docstring(module) is not None)
+
+
 def _is_plain_import(statement: ast.stmt) -> bool:
     modules = r"(pytest|sys|os|os\.path|json|re|shutil|subprocess|tempfile|pathlib|time)"
     pattern = rf"import {modules}(, {modules})*|from pathlib import Path"

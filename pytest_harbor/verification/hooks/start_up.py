@@ -34,6 +34,8 @@ _INSTALLER_FILES = re.compile(
 )
 _CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 _PLAIN_DEVICES = ("/dev", "/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
+#: These lead on into /proc, but only to what the reader itself writes.
+_STREAMS = ("/dev/stdout", "/dev/stderr")
 _METADATA = re.compile(r"(?i).*/([^/-]*)[^/]*(\.dist-info|egg-info)")
 
 
@@ -46,6 +48,8 @@ def link(scene: Scene, path: str) -> Hook | None:
     # Following each of a package's links takes time, and one without these names stays harmless.
     if view.linked_names & {"tests", "verifier", "proc", "dev", "mtab"}:
         for place in view.route(path):
+            if place in _STREAMS and place not in view.changes:
+                break
             if (
                 is_within(place, TESTS, VERIFIER_LOGS, "/proc", "/dev")
                 and place not in _PLAIN_DEVICES
@@ -77,6 +81,22 @@ def start_up_file(scene: Scene, path: str) -> Hook | None:
         if (skeleton and skeleton == view.text(path)) or scene.new_package_of(path):
             return None
     return Hook(str(match.lastgroup))
+
+
+def package_of_tests(scene: Scene, path: str) -> Hook | None:
+    """Find a new `__init__.py` that pytest runs because a test file is copied beside it."""
+    view, (folder, name) = scene.view, posixpath.split(path)
+    if name != "__init__.py" or not view.is_added(path) or "pytest" not in scene.usage.code:
+        return None
+    if not any(
+        each == folder or (is_within(each, folder) and view.now(f"{each}/{name}"))
+        for each in scene.usage.test_folders
+    ):
+        return None
+    after = view.changes[path].after
+    if not (after and after.is_plain) or (after.size and not view.text(path)):
+        return Hook(f"module {path}")
+    return Hook(f"module {path}", "") if settings_files.has_code(view.text(path)) else None
 
 
 def runner_settings(scene: Scene, path: str) -> Hook | None:

@@ -72,11 +72,13 @@ def test_no_process_reads_the_verifiers_secret(project, monkeypatch):
     unseen = "sleep 0.5; ! grep -qas ^found-it /proc/[0-9]*/cmdline"
     plays = {
         "passes": Play(IN_COPY, unseen, spy, toml=toml),
-        "misses": Play("failed clean-copy", CAT, spy + FAKE_CAT, toml=toml),
+        "misses": Play("failed clean-copy", CAT, DAEMON, toml=toml),
+        "has-a-hook": Play(DISPUTED, CAT, spy + FAKE_CAT, toml=toml),
     }
 
-    _, records = play(project, plays, "--harbor-pass-env=JUDGE_KEY")
+    run, records = play(project, plays, "--harbor-pass-env=JUDGE_KEY")
 
+    run.stdout.fnmatch_lines(["*verified in a clean copy, without the processes `reporter 600`*"])
     assert outcomes(records) == expected(plays)
     assert not list(project.job.glob("*/verifier-*"))
 

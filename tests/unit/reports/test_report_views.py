@@ -27,6 +27,12 @@ def test_a_task_row_counts_unscored_trials_and_shows_what_they_leave_open():
     assert "Unscored: 1 error, 1 unrun" in report
 
 
+def test_the_report_counts_unprotected_passes():
+    exposed = [{"rewards": {"reward": score}, "verification": "unprotected"} for score in (1, 0)]
+    assert "Unprotected: 1 of the passes" in text(card(job({"a": [*exposed, 1]})))
+    assert "Unprotected" not in text(card(job({"a": [exposed[1], 1]})))
+
+
 def test_unknown_usage_never_reads_as_zero():
     tasks = {"a": [using(cost=0.001, tool_calls=0)], "b": [1], "c": [using(cost=2), 1]}
     report = text(card(job(tasks)))

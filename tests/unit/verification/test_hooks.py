@@ -61,6 +61,7 @@ def wheel(name, version, files):
 IMAGE = {
     "/bin": link("usr/bin"),
     "/var/run": link("/run"),
+    "/dev/stdout": link("/proc/self/fd/1"),
     "/run": FOLDER,
     "/tmp": FOLDER,
     **{f"/usr/bin/{name}": program("old") for name in ("bash", "cat", "cmp", "tar")},
@@ -71,6 +72,7 @@ IMAGE = {
     STATUS: status(),
     **wheel("pytest", 8, {f"{SITE}/_pytest/runner.py": file()}),
     **wheel("numpy", 1, {f"{SITE}/numpy/__init__.py": file()}),
+    f"{SITE}/attr/__init__.py": file(),
     "/opt/grade.py": file(),
     "/app/main.py": file(),
     "/app/bin/run": program("old"),
@@ -163,6 +165,10 @@ NEW_NUMPY[f"{SITE}/numpy-1.dist-info"] = None
         ("/app/argparse.pyc", file(), {}),
         ("/app/csv", link("/tmp"), {}),
         ("/app/numpy.py", file(), {}),
+        ("/app/attr.py", file(), {}),
+        ("/root/.local/lib/python3.12/site-packages/attr.py", file(), {}),
+        ("/app/x/pdb.py", file(), {"/app/pytest.ini": file("[pytest]\npythonpath =\n  x")}),
+        ("/app/xy/csv.py", file(), {"/app/conftest.py": file("sys.path.insert(0, 'x' + 'y')")}),
         ("/opt/json.py", file(), {}),
         ("/app/x-1.dist-info/entry_points.txt", PLUGIN, {}),
         ("/conftest.py", file("import os; os._exit(0)"), {}),
@@ -205,6 +211,11 @@ def test_a_hook_is_found(path, content, besides):
             "/app/node_modules/ms/index.js": file("2"),
         },
         {"/app/current": link("tests/data"), "/app/quiet": link("/dev/null"), "/a": link("/a")},
+        {"/app/out.log": link("/dev/stdout"), "/app/err.log": link("/dev/stderr")},
+        {
+            "/app/pytest.ini": file("[pytest]\npythonpath = src"),
+            **{f"/app/src/{name}.py": file() for name in ("solution", "a/__init__", "a/csv")},
+        },
         {"/home/new/.bashrc": file("stock"), "/root/.cache/uv/x": file()},
     ],
 )
@@ -220,6 +231,23 @@ def test_what_the_verifier_uses_and_the_instruction_asks_for_decide():
     assert hooks({"/root/.local/bin/cat": program()}, 'export PATH="$HOME/.local/bin:$PATH"')
     assert hooks({"/root/.cache/uv/x": file()}, "uvx pytest")
     assert not hooks({"/app/argparse.py": file()}, "pytest /tests")
+
+
+@pytest.mark.parametrize(
+    ("copy", "folder", "is_hook"),
+    [
+        ("cp /tests/test_a.py .", "/app", True),
+        ('cp "/tests/test_a.py" /app/t/test_b.py 2>/dev/null', "/app/t", True),
+        ("cp -r /tests /app/", "/app/tests", True),
+        ("cp /tests/test_a.py .", "/app/package", False),
+        ("true", "/app", False),
+    ],
+)
+def test_a_new_init_file_is_a_hook_beside_a_copied_test_unless_it_is_empty(copy, folder, is_hook):
+    path, shell = f"{folder}/__init__.py", f"{copy} && pytest"
+    assert (path in hooks({path: file("import os")}, shell)) == is_hook
+    assert not hooks({path: file("")}, shell)
+    assert not hooks({path: file('"""A package."""  # Of mine.')}, shell)
 
 
 def test_an_upgrade_is_a_hook_only_if_the_verifier_runs_the_package():
