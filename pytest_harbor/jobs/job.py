@@ -40,6 +40,7 @@ from pytest_harbor.tasks.family import Catalog
 from pytest_harbor.tasks.task import Task
 from pytest_harbor.text import printable
 from pytest_harbor.trials.attempt import AgentAttempt, Attempt
+from pytest_harbor.trials.model_calls import exposed_keys
 from pytest_harbor.trials.startup import Environments, remove_all
 from pytest_harbor.trials.trial import HarborResult, Hooks, Trial
 
@@ -188,8 +189,9 @@ class Job:
     def _gateway_notes(self) -> list[str]:
         if self.settings.no_gateway:
             return ["without the gateway, the keys of agents and judges are in the containers"]
-        agents = filter(None, map(self.agent, self.settings.agents))
-        return [f"{agent.name} {gap}" for agent in agents if (gap := gateway_gap(agent))]
+        agents = [*filter(None, map(self.agent, self.settings.agents))]
+        gaps = [f"{agent.name} {gap}" for agent in agents if (gap := gateway_gap(agent))]
+        return gaps + [note for agent in agents for note in exposed_keys(agent)]
 
     def _check_gateway(self, agent: Agent) -> None:
         """Refuse an option that only the gateway can honour, for an agent that has none."""

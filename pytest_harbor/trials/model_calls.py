@@ -44,7 +44,7 @@ def check_recording(trial: Trial, agent: Agent) -> None:
 def exposed_keys(agent: Agent) -> list[str]:
     """Say, for the header, which of an agent's keys the gateway does not keep on the host."""
     if not agent.may_use_gateway:
-        return [f"{agent.name} has no gateway, so its key is in the container"]
+        return []  # The header already says so of all its keys.
     served = [each.vendor for each in (agent.model_upstream, *_further_upstreams(agent)) if each]
     return [
         f"{agent.name} has no gateway for {vendor.name}, so that key is in the container"
@@ -56,7 +56,7 @@ def exposed_keys(agent: Agent) -> list[str]:
 def _further_upstreams(agent: Agent) -> list[Upstream]:
     """Return the upstreams for the keys that a variant's `env` takes beside its model's."""
     main = agent.model_upstream
-    others = upstreams_for_keys(agent.config.env) if main else []
+    others = upstreams_for_keys(agent.config.env) if main and agent.calls_from_container else []
     return [each for each in others if main and each.vendor is not main.vendor]
 
 

@@ -13,6 +13,7 @@ from pytest_harbor.gateway.faults import ReplayError
 from pytest_harbor.gateway.judges import Judge, verifier_env
 from pytest_harbor.gateway.terms import ModelUse
 from pytest_harbor.trials.model_calls import exposed_keys
+from summaries import job, outcome, using
 from upstreams import failing
 
 CURL = "curl https://api.openai.com/v1/responses"
@@ -108,3 +109,12 @@ def test_a_variants_key_is_kept_on_the_host_or_named(
     config = AgentConfig(name="it", agent="command", command="true", model=model, env=env)
     agent = CommandAgent(config, Mock(settings=Mock(no_gateway=False)))
     assert (bool(agent.model_upstream), bool(exposed_keys(agent))) == (has_gateway, is_exposed)
+
+
+def test_a_trial_with_no_judge_adds_nothing_to_the_judges_cost():
+    def decided(**fields):
+        summary = job({"judged": [using(judge_cost=2)], "other": [using() | fields]})
+        return outcome(summary, "sum(judge_cost)<=5")
+
+    all_known = outcome(job({"judged": [using(judge_cost=2)]}), "sum(judge_cost)<=5")
+    assert decided(without_judge=True) == all_known != decided()
