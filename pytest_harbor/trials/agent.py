@@ -13,6 +13,8 @@ from typing import IO
 from pytest_harbor.agents.base import Agent
 from pytest_harbor.agents.context import AgentContext
 from pytest_harbor.agents.hosted.code import AgentCode
+from pytest_harbor.agents.hosted.crashes import AgentCrashError
+from pytest_harbor.agents.hosted.model_access import was_last_call_refused
 from pytest_harbor.environments import processes
 from pytest_harbor.environments.base import AGENT_LOGS, Environment
 from pytest_harbor.environments.container import ROOT, Command, Container, Sink
@@ -127,6 +129,11 @@ class AgentDriver:
                     within(limit, work, late)
             except AgentTimeoutError:
                 within(_LAST_WORD_SEC, lambda: self.code.at_timeout(view), late)
+                raise
+            except AgentCrashError as error:
+                # A client may raise at the status, so only now is its last call on record.
+                if was_last_call_refused(context):
+                    raise AgentError(f"{error.name}: {error}") from None
                 raise
         except AgentTimeoutError:
             view.close()

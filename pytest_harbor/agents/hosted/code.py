@@ -17,7 +17,7 @@ from pytest_harbor.agents.hosted.crashes import AgentCrashError
 from pytest_harbor.agents.hosted.scope import Scope, call_in, capturing, current
 from pytest_harbor.environments.base import AGENT_LOGS, Environment
 from pytest_harbor.environments.container import ExecResult
-from pytest_harbor.errors import AgentError, HarborError, TrialError
+from pytest_harbor.errors import HarborError, TrialError
 from pytest_harbor.gateway.faults import of_status
 from pytest_harbor.results.trajectory import Trajectory, TrajectoryAgent, TrajectoryStep
 from pytest_harbor.results.trial import now
@@ -59,10 +59,6 @@ class AgentCode:
             answer = self._call(
                 run, self._of_step, view, lambda it: (context.instruction, it, context)
             )
-        except AgentCrashError as error:
-            if model_access.was_last_call_refused(context):
-                raise AgentError(f"{error.name}: {error}") from None
-            raise
         finally:
             self.check_client(context)
         if answer is not None:
