@@ -51,6 +51,8 @@ _ANY_NOT_FOUND = re.compile(
     r"^/tests/\S+: (?:line )?\d+: (\S+): (?:(?:command )?not found|No such file or directory)$",
     re.MULTILINE,
 )
+#: No installer puts a program directly into the working directory.
+_IN_WORK = re.compile(r"(\.|/app|/workspace)/[^/]+")
 _NO_MODULE = re.compile(r"^(/\S*python[\d.]*): No module named (\w+)$", re.MULTILINE)
 
 
@@ -144,8 +146,10 @@ class Installs:
         for program in not_found.keys() & self._programs - asked_for:
             if lacks(program):
                 return Failure(f"{program} is not in the container", is_certain=False)
-        absent = {path.rpartition("/")[2] for path in _ANY_NOT_FOUND.findall(output)}
-        if absent and absent <= asked_for:
+        absent = _ANY_NOT_FOUND.findall(output)
+        if absent and all(
+            path.rpartition("/")[2] in asked_for or _IN_WORK.fullmatch(path) for path in absent
+        ):
             return None  # The agent did not write the program that it was asked for.
         reports = _REPORT.findall(self.shell)
         for installer, line in self._complaints(output):

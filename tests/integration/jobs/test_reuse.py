@@ -167,8 +167,10 @@ def test_regrade_runs_todays_verifier_and_no_agent(project):
     run.stdout.fnmatch_lines(["*only a separate verifier*", "*did not collect /app/more*"])
 
 
-@pytest.mark.parametrize("folder", ["tasks/b", "tasks/moved"])
-def test_a_task_that_has_lost_its_name_is_unscored_in_a_regrade(project, folder):
+@pytest.mark.parametrize(
+    ("folder", "args"), [("tasks/b", []), ("tasks/moved", ["--harbor-allow-missing=b"])]
+)
+def test_a_task_that_has_lost_its_name_is_unscored_in_a_regrade(project, folder, args):
     toml = 'artifacts = ["/app/out.txt"]\nverifier.environment_mode = "separate"\n'
     for name in "ab":
         project.task(name, {TOML: f'{toml}task.name = "org/{name}"'})
@@ -176,6 +178,6 @@ def test_a_task_that_has_lost_its_name_is_unscored_in_a_regrade(project, folder)
     (project.path / "tasks/b").rename(project.path / folder)
     project.write(f"{folder}/task.toml", "[task")
 
-    run = project.pytest(f"--harbor-regrade={project.job}", "--harbor-gate=mean>=1")
+    run = project.pytest(f"--harbor-regrade={project.job}", "--harbor-gate=mean>=1", *args)
 
     run.stdout.fnmatch_lines(["*TaskError in *not valid TOML*", "Gate*: inconclusive"])

@@ -100,7 +100,6 @@ def test_after_sigkill_containers_go_and_the_job_resumes(project, hanging_run):
 
 
 KILLS_A_WORKER_ONCE = """
-    import os
     if task.name == "a" and not os.path.exists("killed"):
         open("killed", "w").close()
         os.kill(os.getpid(), 9)
@@ -210,10 +209,13 @@ class Relay:
                     threading.Thread(target=self.copy, args=ends, daemon=True).start()
 
     def copy(self, source, target):
-        with suppress(OSError):
+        try:
             while data := source.recv(65536):
                 target.sendall(data)
             target.shutdown(socket.SHUT_WR)
+        except OSError:  # The engine keeps a container locked for as long as it can send its files.
+            with suppress(OSError):
+                source.shutdown(socket.SHUT_RDWR)
 
     def cut(self):
         for each in self.sockets:

@@ -188,7 +188,9 @@ def test_a_failed_install_is_no_miss_and_a_broken_verifier_image_costs_no_agent(
     offline = '[environment]\nnetwork_mode = "no-network"\n'
     installs = "apt-get install -y python3-pytest"
     project.task("runner", {TOML: offline, TEST: passes_if("pytest-3", first=installs)})
-    project.task("program", {TOML: offline, TEST: passes_if("mytool", first=installs)})
+    asked = {TOML: offline, "instruction.md": "Install a program called mytool."}
+    project.task("program", asked | {TEST: passes_if("mytool", first=installs)})
+    project.task("script", {TOML: offline, TEST: passes_if("/app/run.sh", first=installs)})
     separate = {
         TOML: '[verifier]\nenvironment_mode = "separate"\n',
         "tests/Dockerfile": dockerfile(),
@@ -201,6 +203,7 @@ def test_a_failed_install_is_no_miss_and_a_broken_verifier_image_costs_no_agent(
     assert errors == {
         ("runner", "error", "VerifierInstallError"),
         ("program", "failed", None),
+        ("script", "failed", None),
         ("image", "error", "TaskError"),
     }
     assert not list(project.job.glob("image*/agent"))
