@@ -106,7 +106,6 @@ def with_jobs(folder: Path, size: int, *names: str) -> list[str]:
     command = trials_without_containers(folder, size)
     for name in names:
         run([*command, f"--harbor-job-name={name}"], folder)
-    (folder / "conftest.py").unlink()
     return command
 
 
