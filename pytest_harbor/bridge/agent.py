@@ -175,7 +175,8 @@ class HarborAgent(Agent):
     @cached_property
     def _sample(self) -> BaseAgent:
         """Return an instance that never runs, for what only an instance knows."""
-        return self._create(self._config, HostLogs())
+        with faults.as_config_error(self.name):
+            return self._create(self._config, HostLogs())
 
     @property
     def _model_url(self) -> str | None:

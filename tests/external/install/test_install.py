@@ -19,7 +19,7 @@ PIP_SETTINGS = os.path.expanduser("~/.config/pip/pip.conf")
 def clone(tmp_path):
     """A repository of the working tree, less what git ignores."""
     repository = Repository(tmp_path / "clone")
-    unwanted = shutil.ignore_patterns(".git", ".tox", ".venv", "jobs")
+    unwanted = shutil.ignore_patterns(".git", ".tox", ".venv")
     shutil.copytree(ROOT, repository.path, ignore=unwanted, dirs_exist_ok=True)
     repository.commit()
     return repository
