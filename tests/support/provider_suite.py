@@ -55,7 +55,7 @@ class Conformance:
         path = rig.remote()
         output(rig.env, f"touch {path}", "guest")
         with rig.env.open_file(path) as (header, _):
-            assert header.uid == 1234
+            assert rig.env.owners(path).get("", (header.uid,))[0] == 1234
 
     def test_files_reach_the_images_volumes(self, rig):
         env = rig.start(rig.spec("", 'VOLUME ["/data", "/logs"]'))

@@ -27,7 +27,8 @@ def check_the_images_user_is_the_default_and_root_is_at_hand(rig: Rig) -> None:
     assert env.exec_as_root("id -u") == "0\n"
     env.write_file("/root/file", b"text")
     with env.open_file("/root/file") as (header, _):
-        assert (header.uid, header.size) == (0, 4)
+        assert header.size == 4
+    assert env.exec_as_root("stat -c %u /root/file") == "0\n"
 
 
 def check_a_failed_build_is_a_build_error(rig: Rig) -> None:

@@ -20,6 +20,7 @@ from typing import IO, Any
 
 from docker.errors import APIError
 from docker.types import Mount
+from requests import JSONDecodeError
 
 from pytest_harbor import limits
 from pytest_harbor.environments.base import LOGS
@@ -232,6 +233,8 @@ class LayerTracker(Tracker):
         engine, definition = self._container.engine, self._container.definition
         name = f"{self._resources.id}-image-{uuid.uuid4().hex[:8]}"
         self._cleanup.callback(engine.remove_container, name)
+        # Whoever looks for a trial's container by a label of its image should not find this one.
+        blanked = dict.fromkeys(definition["Config"].get("Labels") or (), "")
 
         def create(*mounts: Mount) -> None:
             self._api.create_container(
@@ -240,7 +243,7 @@ class LayerTracker(Tracker):
                 name=name,
                 user=ROOT,
                 working_dir="/",
-                labels=self._resources.labels,
+                labels=blanked | self._resources.labels,
                 healthcheck={"test": ["NONE"]},
                 host_config=self._api.create_host_config(network_mode="none", mounts=list(mounts)),
             )
@@ -387,6 +390,8 @@ class LayerTracker(Tracker):
             try:
                 table: Any = self._api.top(self._container.name)
             except APIError:  # It has stopped, which the verifier will say, or the host has no ps.
+                return {}
+            except JSONDecodeError:  # Podman 4.3 sends nothing where it cannot list them.
                 return {}
         pid = table["Titles"].index("PID")
         return {row[pid]: row[-1].strip() for row in table["Processes"] or ()}

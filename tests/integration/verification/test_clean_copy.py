@@ -160,8 +160,8 @@ def test_a_provider_without_snapshots_has_the_hooks_removed_in_place(project):
 
 
 def test_no_snapshot_outlives_a_run_even_a_killed_one(project):
-    label = f"label=of-test={project.path.name}-{os.getpid()}"
-    image = f"LABEL {label.removeprefix('label=')}"
+    label = f"label=of-{project.path.name}-{os.getpid()}"
+    image = f"LABEL {label.removeprefix('label=')}=1"
 
     def snapshots():
         ours = ("--filter", label, "--filter", "label=pytest-harbor.environment")
