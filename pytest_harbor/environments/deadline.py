@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -19,6 +19,14 @@ def within(seconds: float | None, work: Callable[[], T], late: Exception) -> T:
 
 def supervised(work: Callable[[], T], check: Callable[[], None], every_sec: float) -> T:
     """Return what `work` returns. Meanwhile call `check` at intervals, which raises to give up."""
+    outcome = in_background(work)
+    while not wait([outcome], min(every_sec, threading.TIMEOUT_MAX)).done:
+        check()
+    return outcome.result()
+
+
+def in_background(work: Callable[[], T]) -> Future[T]:
+    """Start `work` in a thread that does not keep the process alive, as an executor's would."""
     outcome: Future[T] = Future()
 
     def run() -> None:
@@ -27,10 +35,5 @@ def supervised(work: Callable[[], T], check: Callable[[], None], every_sec: floa
         except BaseException as error:
             outcome.set_exception(error)
 
-    thread = threading.Thread(target=run, daemon=True)
-    thread.start()
-    while True:
-        thread.join(min(every_sec, threading.TIMEOUT_MAX))
-        if outcome.done():
-            return outcome.result()
-        check()
+    threading.Thread(target=run, daemon=True).start()
+    return outcome

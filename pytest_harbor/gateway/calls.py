@@ -11,6 +11,7 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import IO, Any, TypeVar
 
+from pytest_harbor.environments.deadline import in_background
 from pytest_harbor.errors import CannotRunError, HarborError, TrialError
 from pytest_harbor.gateway import faults, replay, replies
 from pytest_harbor.gateway.dialects import Json, Request, Turn, table
@@ -65,16 +66,8 @@ class Calls:
 
     def watch(self, work: Callable[[], T], limit: float | None) -> Future[T]:
         """Wait until `work` ends, the phase is stopped or `limit` seconds have passed."""
-        outcome: Future[T] = Future()
-
-        def run() -> None:
-            try:
-                outcome.set_result(work())
-            except BaseException as error:
-                outcome.set_exception(error)
-
         self._started = time.monotonic()
-        threading.Thread(target=run, daemon=True).start()
+        outcome = in_background(work)
         wait([outcome, self._stopped], limit, FIRST_COMPLETED)
         # Once the token has ended, the work may fail for that reason, which would say nothing.
         return outcome if outcome.done() else Future()
